@@ -1,0 +1,96 @@
+"""The commands, whose flags come from the settings."""
+
+import argparse
+from typing import Any, Literal, NamedTuple, NoReturn, get_args, get_origin
+
+from ecotyper_dask import settings
+from ecotyper_dask.settings import Quiet, flag, names_of
+from ecotyper_dask.version import __version__
+
+
+class Command(NamedTuple):
+    function: str  #: its public name in Python
+    settings: type[Quiet]
+    summary: str
+    output: str = ""  #: where it writes unless told
+    positional: str = ""  #: the option that needs no flag
+
+
+COMMANDS = {
+    "demo": Command(
+        "demo", settings.Demo, "Run discovery on a simulated atlas, and score it.", "demo"
+    ),
+    "ingest": Command(
+        "ingest", settings.Input, "Stream a matrix into a chunked Zarr store.", positional="matrix"
+    ),
+    "discover scrna": Command(
+        "discover_scrna", settings.ScrnaDiscovery, "From annotated single cells.", "DiscoveryOutput"
+    ),
+    "discover presorted": Command(
+        "discover_presorted",
+        settings.PresortedDiscovery,
+        "From a folder with one matrix for each cell type.",
+        "DiscoveryOutput",
+    ),
+}
+_GROUPS = {"discover": "Find cell states and ecotypes, and save them as a model."}
+#: The options that a user looks for first.
+_FIRST = ("config", "matrix", "annotation", "output")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"ecotyper-dask: error: {message}. See `{self.prog} --help`.\n")
+
+
+def _choices(annotation: Any) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for part in get_args(annotation) for choice in _choices(part)]
+
+
+def _add_options(parser: argparse.ArgumentParser, command: Command) -> None:
+    fields = command.settings.model_fields
+    for name in [
+        *(name for name in _FIRST if name in fields),
+        *(name for name in reversed(fields) if name not in _FIRST),
+    ]:
+        field, names = fields[name], names_of(fields[name])
+        default = command.output if name == "output" else field.default
+        shown = default not in (None, "", [], {}) and not isinstance(default, bool)
+        text = f"{field.description} [{default}]" if shown else str(field.description)
+        flags, how = [*names["flags"], flag(name)], dict[str, Any](dest=name)
+        if name == command.positional:
+            flags, how = [name], {"metavar": name.upper()}
+        elif default is True:
+            how["action"] = argparse.BooleanOptionalAction
+        elif default is False and not names["metavar"]:
+            how["action"] = "store_true"
+        else:
+            how["metavar"] = (
+                names["metavar"] or "|".join(_choices(field.annotation)) or name.upper()
+            )
+        parser.add_argument(*flags, default=argparse.SUPPRESS, help=text.replace("%", "%%"), **how)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="ecotyper-dask", description="Cell states and ecotypes, out of core on Dask."
+    )
+    parser.add_argument("--version", action="version", version=f"ecotyper-dask {__version__}")
+    groups = {"": parser.add_subparsers(metavar="COMMAND", required=True)}
+    for words, command in COMMANDS.items():
+        group, _, word = words.rpartition(" ")
+        if group not in groups:
+            parent = groups[""].add_parser(group, help=_GROUPS[group], description=_GROUPS[group])
+            groups[group] = parent.add_subparsers(metavar="COMMAND", required=True)
+        own = groups[group].add_parser(
+            word,
+            help=command.summary,
+            description=command.summary,
+            usage="%(prog)s [options]" + f" {command.positional.upper()}".rstrip(),
+            allow_abbrev=False,
+        )
+        own.set_defaults(command=command)
+        _add_options(own, command)
+    return parser

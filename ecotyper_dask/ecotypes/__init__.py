@@ -1,0 +1,1 @@
+"""Ecotypes: communities of states that occur in the same samples."""

@@ -1,0 +1,1 @@
+"""Dask, checkpoints and progress."""

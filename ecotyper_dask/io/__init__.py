@@ -1,0 +1,1 @@
+"""Readers of users' files, the Zarr store, and the output folder."""

@@ -1,0 +1,128 @@
+"""Annotations: joined to a matrix by ID, with their columns found by name."""
+
+import logging
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ecotyper_dask.errors import InputError, nearest, some
+from ecotyper_dask.io.delimited import read_table
+from ecotyper_dask.io.names import match, plain_spelling
+from ecotyper_dask.io.readers import existing
+from ecotyper_dask.io.source import unique_ids
+
+log = logging.getLogger(__name__)
+
+#: The column names that are recognised for each role, best first, in plain spelling.
+_ROLES = {
+    "cell type": ("celltype", "celltypemajor", "clusterid", "cluster"),
+    "sample": (
+        "sample",
+        "sampleid",
+        "samplename",
+        "donor",
+        "donorid",
+        "patient",
+        "patientid",
+        "origident",
+    ),
+}
+
+
+def load_table(table: Any, what: str) -> tuple[pd.DataFrame, str]:
+    """A DataFrame or a file, with the name that messages give it."""
+    if isinstance(table, pd.DataFrame):
+        named = table.reset_index() if not isinstance(table.index, pd.RangeIndex) else table
+        return named.rename(columns=str), f"The {what} DataFrame"
+    if not isinstance(table, str | os.PathLike):
+        raise InputError(f"The {what} is a {type(table).__name__}. Pass a path or a DataFrame.")
+    return read_table(existing(table)), str(table)
+
+
+def join_by_id(table: pd.DataFrame, name: str, ids: pd.Index) -> pd.DataFrame:
+    """The table's rows in the order of `ids`. Its IDs are the column `ID`, or else the first."""
+    key = next((column for column in table if plain_spelling(column) == "id"), table.columns[0])
+    own = unique_ids(table[key], name)
+    found = match(ids, own)
+    if (found < 0).all():
+        raise InputError(
+            f"{name}: none of its IDs ({some(own, 3)}) is a column of the matrix ({some(ids, 3)}). "
+            "Give it an ID column with the matrix's names; in a text matrix, genes are the rows."
+        )
+    if (found < 0).any():
+        log.info(
+            "%s has no row for %s columns: %s", name, f"{(found < 0).sum():,}", some(ids[found < 0])
+        )
+    if len(spare := np.setdiff1d(np.arange(len(own)), found)):
+        log.info(
+            "%s has %s rows that match no column: %s", name, f"{len(spare):,}", some(own[spare])
+        )
+    rest = table.drop(columns=[column for column in {key, ""} if column in table])
+    return rest.reset_index(drop=True).reindex(found).set_axis(ids)
+
+
+@dataclass(frozen=True)
+class Annotation:
+    name: str
+    table: pd.DataFrame  #: a row for each column of the matrix, in its order
+
+    @classmethod
+    def of(cls, own: pd.DataFrame, own_name: str, given: Any) -> "Annotation":
+        """The annotation given, with any further columns that the matrix brings."""
+        own = own.rename(columns=str)
+        if given is None:
+            return cls(own_name, own)
+        table, name = load_table(given, "annotation")
+        joined = join_by_id(table, name, own.index)
+        taken = {plain_spelling(column) for column in joined}
+        return cls(name, joined.join(own[[c for c in own if plain_spelling(c) not in taken]]))
+
+    def column(self, wanted: str, option: str) -> str:
+        """The true name of a column that the user named."""
+        (at,) = match([wanted], self.table.columns, plain_spelling)
+        if at < 0:
+            hint = (
+                nearest(wanted, self.table.columns)
+                if len(self.table.columns)
+                else "Give an annotation with --annotation."
+            )
+            raise InputError(f"{self.name}: has no column {wanted!r} for {option}. {hint}")
+        return str(self.table.columns[at])
+
+    def find(self, role: str, given: str | None) -> str | None:
+        """The column of cell types or of samples, if there is one."""
+        option = "--" + role.replace(" ", "-")
+        if given is not None:
+            return self.column(given, option)
+        for spelling in _ROLES[role]:
+            found = [column for column in self.table if plain_spelling(column) == spelling]
+            if len(found) > 1:
+                raise InputError(
+                    f"{self.name}: {some(found)} could each be the {role}. Name one with {option}."
+                )
+            if found:
+                log.info("The %s is the column %r", role, found[0])
+                return str(found[0])
+        return None
+
+    def require(self, role: str, given: str | None) -> str:
+        found = self.find(role, given)
+        if found is None:
+            raise InputError(
+                f"{self.name}: found no {role} column (the columns: {some(self.table, 30)}). Name it "
+                f"with --{role.replace(' ', '-')}, or give a table that has it with --annotation."
+            )
+        return found
+
+    def labels(self, column: str | None) -> pd.Categorical:
+        """A column as text labels in sorted order, blank ones missing. None is a single group."""
+        if column is None:
+            return pd.Categorical.from_codes(np.zeros(len(self.table), int), ["all"])
+        codes, values = pd.factorize(self.table[column])
+        # A gap turns a column of integers into floats.
+        texts = [str(int(v)) if isinstance(v, float) and v.is_integer() else str(v) for v in values]
+        labels = pd.Categorical([text if text.strip() else None for text in texts] + [None])
+        return labels[codes]

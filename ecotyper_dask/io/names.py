@@ -1,0 +1,48 @@
+"""One way to match names: exactly, or else by a looser spelling where that is unambiguous."""
+
+import re
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+_NOT_IN_R_NAMES = re.compile(r"[^\w.]")
+_NEEDS_PREFIX = re.compile(r"[\W\d_](?<!\.)|\.\d|$")
+
+
+def r_spelling(name: str) -> str:
+    """The name as R's `make.names` leaves it: `AAAC-1` is `AAAC.1`, and `123` is `X123`."""
+    return ("X" if _NEEDS_PREFIX.match(name) else "") + _NOT_IN_R_NAMES.sub(".", name)
+
+
+def plain_spelling(name: str) -> str:
+    """Letters and digits alone, without case or plural: `T cells` and `t_cell` are the same."""
+    return re.sub(r"[\W_]", "", name.casefold()).removesuffix("s")
+
+
+def match(
+    wanted: Iterable[str], offered: Iterable[str], spelling: Callable[[str], str] = r_spelling
+) -> NDArray[np.intp]:
+    """Where each wanted name stands among the offered ones, or −1. Neither side has repeats."""
+    want, offer = pd.Index(wanted, dtype=object), pd.Index(offered, dtype=object)
+    found: NDArray[np.intp] = offer.get_indexer(want)
+    lost = np.flatnonzero(found < 0)
+    spare = np.setdiff1d(np.arange(len(offer)), found) if len(lost) else lost
+    if len(spare):
+        loose_want, loose_offer = want[lost].map(spelling), offer[spare].map(spelling)
+        clear_want, clear_offer = (
+            ~side.duplicated(keep=False) for side in (loose_want, loose_offer)
+        )
+        loose = loose_offer[clear_offer].get_indexer(loose_want[clear_want])
+        found[lost[clear_want]] = np.append(spare[clear_offer], -1)[loose]
+    return found
+
+
+def distinct_genes(genes: pd.Index, totals: NDArray[np.float64]) -> pd.Series:
+    """Each gene's position, by name in order. Of repeated names, the highest total counts."""
+    rows = pd.DataFrame({"gene": genes, "total": -totals}).sort_values(
+        ["gene", "total"], kind="stable"
+    )
+    rows = rows.drop_duplicates("gene")
+    return pd.Series(rows.index, index=pd.Index(rows["gene"], name="Gene"))

@@ -1,0 +1,122 @@
+"""The output folder, where nothing is overwritten and nothing stale is left."""
+
+import json
+import logging
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ecotyper_dask.errors import InputError
+from ecotyper_dask.io.atomic import scratch
+
+log = logging.getLogger(__name__)
+
+RECORD, CHECKPOINTS, PREVIOUS = "run.json", "checkpoints", "previous"
+_OURS = re.compile(
+    rf"({CHECKPOINTS}|{PREVIOUS}|Ecotypes|model\.zarr|run\.json|report\.html|rank_data\.txt|rank_plot\.\w+"
+    r"|(cophenetic|assignments|samples|coverage|skipped)\.tsv|(state|ecotype)_abundances\.txt|Ecotype)",
+    re.IGNORECASE,
+)
+
+
+def folder_names(names: Iterable[str]) -> dict[str, str]:
+    """A safe and distinct folder for each name: the name itself, wherever that will do."""
+    safe = {}
+    for name in names:
+        text = re.sub(r'[\x00-\x1f/\\:*?"<>|]|^[. ]|[. ]$', "_", name)
+        safe[name] = text.encode()[:120].decode(errors="ignore") or "_"
+    taken: set[str] = set()
+    for name in sorted(safe, key=lambda name: (safe[name] != name, name)):
+        while safe[name].casefold() in taken or _OURS.fullmatch(safe[name]):
+            safe[name] += "_"
+        taken.add(safe[name].casefold())
+    return safe
+
+
+def refuse_clashes(folder: Path, inputs: Iterable[Any]) -> None:
+    """Refuse an input that stands where a result will, which a rerun would then read."""
+    for item in inputs:
+        if isinstance(item, str | os.PathLike):
+            path = Path(item).resolve()
+            if path.parent == folder.resolve() and _OURS.fullmatch(path.name):
+                raise InputError(
+                    f"{item}: a result of that name goes in {folder}. Choose another --output."
+                )
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold the folder for one run. The lock dies with its process, so it never goes stale."""
+    try:
+        (folder / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
+        held = FileLock(folder / CHECKPOINTS / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise InputError(
+            f"{folder}: another run is using it. Wait, or choose another --output."
+        ) from None
+    except OSError as error:
+        raise InputError(
+            f"{folder}: cannot write there ({error.strerror}). Choose another --output."
+        ) from error
+    with held:
+        for left in (folder / CHECKPOINTS).glob("**/.partial-*/"):
+            shutil.rmtree(left, ignore_errors=True)
+        yield
+
+
+class OutputFolder:
+    """Publishes one run's files. Whatever is in their way moves to `previous/<time>/`."""
+
+    def __init__(self, path: Path, record: dict[str, Any]) -> None:
+        self.path, self.record = path, record
+        self.aside = path / PREVIOUS / datetime.now().strftime("%Y-%m-%d_%H-%M-%S.%f")
+        self.files: list[str] = []
+
+    def _earlier_files(self) -> list[str]:
+        try:
+            listed = [Path(name) for name in json.loads((self.path / RECORD).read_bytes())["files"]]
+        except (OSError, ValueError, KeyError, TypeError):
+            return []
+        inside = [p for p in listed if p.parts and not p.is_absolute() and ".." not in p.parts]
+        return [str(path) for path in inside if path.parts[0] != PREVIOUS]
+
+    def _set_aside(self, name: str | Path) -> None:
+        old = self.path / name
+        if os.path.lexists(old):
+            if not self.aside.exists():
+                log.info("Earlier files move to %s", self.aside)
+            (self.aside / name).parent.mkdir(parents=True, exist_ok=True)
+            old.rename(self.aside / name)
+            with suppress(OSError):
+                old.parent.rmdir()  # A cell type's folder, if it is now empty.
+
+    @contextmanager
+    def adding(self) -> Iterator[Path]:
+        """Yield a folder to write in. Its files are published once all have been written."""
+        with scratch(self.path / CHECKPOINTS) as stage:
+            yield stage
+            files = (path.relative_to(stage) for path in sorted(stage.rglob("*")) if path.is_file())
+            new = list(
+                dict.fromkeys(Path(p.parts[0]) if p.parts[0] == "model.zarr" else p for p in files)
+            )
+            record = self.record | {"files": self.files + [path.as_posix() for path in new]}
+            (stage / RECORD).write_text(json.dumps(record, indent=2, default=str) + "\n")
+            if not self.files:
+                for name in [*self._earlier_files(), RECORD]:
+                    self._set_aside(name)
+            (stage / RECORD).replace(self.path / RECORD)
+            self.files = record["files"]
+            for path in new:
+                parent = self.path / path.parent
+                if parent != self.path and (parent.is_symlink() or parent.is_file()):
+                    self._set_aside(path.parent)
+                self._set_aside(path)
+                parent.mkdir(exist_ok=True)
+                (stage / path).rename(self.path / path)

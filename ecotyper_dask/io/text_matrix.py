@@ -1,0 +1,129 @@
+"""Delimited text with genes in rows, read to sparse blocks."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+from scipy import sparse
+
+from ecotyper_dask.compiled import kernel
+from ecotyper_dask.errors import InputError, reading
+from ecotyper_dask.io.delimited import Layout, body, find_layout, wrong_width
+from ecotyper_dask.io.digest import file_digest
+from ecotyper_dask.io.numbers import NumberReader
+from ecotyper_dask.io.source import Rows, Source
+
+_BATCH_CHARACTERS = 16_000_000
+_NEWLINE, _QUOTE, _ZERO, _POINT = b'\n"0.'
+_Ints = NDArray[np.int32]
+
+
+@kernel
+def _nonzero_fields(
+    text: NDArray[np.uint8], delimiter: int, n_lines: int, most: int
+) -> tuple[NDArray[np.uint8], _Ints, _Ints, _Ints, _Ints]:
+    """The fields other than `0` and `0.0`, which are most of a count matrix and need no parsing.
+
+    Returns their characters and offsets, as Arrow holds strings; their columns and each line's
+    first one, as CSR holds entries; and each line's number of fields.
+    """
+    characters = np.empty(len(text), np.uint8)
+    offsets, columns = np.empty(most + 1, np.int32), np.empty(most, np.int32)
+    starts, widths = np.zeros(n_lines + 1, np.int32), np.zeros(n_lines, np.int32)
+    at = kept = used = 0
+    offsets[0] = 0
+    for line in range(n_lines):
+        column = 0
+        while True:
+            while text[np.uintp(at)] == _ZERO and text[np.uintp(at + 1)] == delimiter:
+                at += 2
+                column += 1
+            first, quoted = used, False
+            while True:
+                byte = text[np.uintp(at)]
+                if byte == _NEWLINE or (byte == delimiter and not quoted):
+                    break
+                if byte == _QUOTE:
+                    quoted = not quoted
+                else:
+                    characters[np.uintp(used)] = byte
+                    used += 1
+                at += 1
+            if (
+                used - first == 3
+                and characters[first] == characters[first + 2] == _ZERO
+                and characters[first + 1] == _POINT
+            ):
+                used = first
+            elif kept < most:
+                columns[kept], offsets[kept + 1] = column, used
+                kept += 1
+            at += 1
+            column += 1
+            if byte == _NEWLINE:
+                break
+        starts[line + 1], widths[line] = kept, column
+    return characters[:used], offsets[: kept + 1], columns[:kept], starts, widths
+
+
+def _parse(path: Path, layout: Layout, batch: list[tuple[int, str]], numbers: NumberReader) -> Rows:
+    delimiter, width = layout.delimiter, len(layout.header) - 1
+    label = re.compile(f'(?: *"((?:[^"]|"")*)" *?|([^{delimiter}]*))(?:[{delimiter}]|$)')
+    genes, rests = [], []
+    for _, line in batch:
+        match = label.match(line)
+        assert match is not None  # The pattern also matches nothing.
+        genes.append((match[2] if match[1] is None else match[1].replace('""', '"')).strip())
+        rest = line[match.end() :]
+        if rest.endswith(delimiter) and (extra := rest.count(delimiter) + 1 - width) > 0:
+            rest = rest.removesuffix(delimiter * extra)
+        rests.append(rest)
+    text = np.frombuffer("\n".join([*rests, ""]).encode(), np.uint8)
+    most = min(len(text), len(batch) * width)
+    characters, offsets, columns, starts, widths = _nonzero_fields(
+        text, ord(delimiter), len(batch), most
+    )
+    for row in np.flatnonzero(widths != width):
+        raise wrong_width(path, batch[row][0], widths[row] + bool(rests[row]), layout)
+
+    def locate(entry: int) -> str:
+        row = int(np.searchsorted(starts, entry, side="right")) - 1
+        return (
+            f"line {batch[row][0]} ({genes[row]!r}), column {layout.header[columns[entry] + 1]!r}"
+        )
+
+    texts = pa.StringArray.from_buffers(
+        len(columns), pa.py_buffer(offsets), pa.py_buffer(characters)
+    )
+    values = numbers.read(texts, locate)
+    return Rows(sparse.csr_array((values, columns.copy(), starts), (len(batch), width)), genes)
+
+
+def _rows(path: Path, layout: Layout) -> Iterator[Rows]:
+    numbers, batch, size = NumberReader(path), [], 0
+    with reading(path, "delimited text"):
+        for number, line in body(path, layout):
+            batch.append((number, line))
+            size += len(line)
+            if size > _BATCH_CHARACTERS:
+                yield _parse(path, layout, batch, numbers)
+                batch, size = [], 0
+        if batch:
+            yield _parse(path, layout, batch, numbers)
+    numbers.finish()
+
+
+def open_text(path: Path) -> Source:
+    with reading(path, "delimited text"):
+        layout = find_layout(path)
+    if not all(layout.header[1:]):
+        raise InputError(
+            f"{path}: column {layout.header.index('', 1) + 1} has no name in the header (line "
+            f"{layout.header_line}). Name it, or remove it."
+        )
+    columns = pd.DataFrame(index=layout.header[1:])
+    return Source(str(path), columns, None, lambda: _rows(path, layout), lambda: file_digest(path))

@@ -1,0 +1,133 @@
+"""The one rule for a matrix's scale, and its values as log2."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from ecotyper_dask.compiled import kernel
+from ecotyper_dask.errors import InputError
+from ecotyper_dask.settings import Values
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What one pass over a matrix showed."""
+
+    minimum: float = np.inf
+    maximum: float = -np.inf
+    integers: bool = True
+    negative: int = 0
+    missing: int = 0
+
+    def __add__(self, other: "Facts") -> "Facts":
+        return Facts(
+            min(self.minimum, other.minimum),
+            max(self.maximum, other.maximum),
+            self.integers and other.integers,
+            self.negative + other.negative,
+            self.missing + other.missing,
+        )
+
+
+class Block(NamedTuple):
+    """Some columns of a store, as given: columns × genes, with each column's total."""
+
+    values: Any
+    totals: NDArray[np.float64]
+
+    @classmethod
+    def join(cls, blocks: Sequence["Block"]) -> "Block":
+        values = sparse.vstack([block.values for block in blocks], format="csr")
+        return cls(values, np.concatenate([block.totals for block in blocks]))
+
+
+@kernel
+def _gather(
+    indptr: NDArray[np.int64],
+    indices: NDArray[np.int32],
+    data: NDArray[np.float32],
+    rows: NDArray[np.intp],
+    slots: NDArray[np.int32],
+    factors: NDArray[np.float64],
+    offset: float,
+    out: NDArray[np.float32],
+) -> None:
+    for i, row in enumerate(rows):
+        for entry in range(indptr[row], indptr[row + 1]):
+            slot = slots[np.uintp(indices[np.uintp(entry)])]
+            if slot >= 0:
+                value = np.float64(data[entry])
+                if offset >= 0 and not np.isnan(value):
+                    value = np.log2(max(value, 0) * factors[i] + offset)
+                out[i, slot] = value
+
+
+@dataclass(frozen=True)
+class Scale:
+    kind: Values
+    target: float = 0  #: the total that counts are scaled to
+    offset: float = 1  #: added before the logarithm
+
+    def __str__(self) -> str:
+        logged = "log2(x + 1)" if self.offset else "log2(x)"
+        return {
+            "counts": f"counts, scaled to a total of {self.target:,.0f}, then {logged}",
+            "linear": f"linear, then {logged}",
+            "log": "log or standardised, and used as they are",
+        }[self.kind]
+
+    def log2(
+        self, block: Block, genes: NDArray[np.intp], rows: NDArray[np.intp] | None = None
+    ) -> NDArray[np.float32]:
+        """Dense values (rows × genes) on the log scale. The gene at position −1 is missing."""
+        x = block.values
+        rows = np.arange(x.shape[0]) if rows is None else rows.astype(np.intp)
+        slots = np.full(x.shape[1] + 1, -1, np.int32)
+        slots[genes] = np.arange(len(genes))
+        totals = block.totals[rows]
+        factors = (
+            self.target / np.where(totals > 0, totals, 1)
+            if self.kind == "counts"
+            else np.ones(len(rows))
+        )
+        out = np.zeros((len(rows), len(genes)), np.float32)
+        offset = -1.0 if self.kind == "log" else float(self.offset)
+        indptr, indices = x.indptr.astype(np.int64), x.indices.astype(np.int32, copy=False)
+        _gather(indptr, indices, x.data, rows, slots, factors, offset, out)
+        out[:, genes < 0] = np.nan
+        return out
+
+
+def choose_scale(
+    name: str,
+    facts: Facts,
+    totals: NDArray[np.float64],
+    given: Values | None,
+    *,
+    cells: bool,
+    purified: bool = False,
+) -> Scale:
+    """The scale that the user gave, or else the one that the values show."""
+    if facts.minimum >= facts.maximum:
+        raise InputError(f"{name}: holds no expression, as all its values are equal or missing.")
+    kind = given
+    if kind is None:
+        low, high = np.percentile(totals, [5, 95])
+        if facts.integers and facts.minimum >= 0:
+            kind = "counts"
+        elif facts.maximum <= 25:
+            kind = "log"
+        elif facts.maximum <= 50:
+            raise InputError(
+                f"{name}: its largest value, {facts.maximum:.3g}, fits both logged and unlogged "
+                "expression. Say which with --values log, linear or counts."
+            )
+        else:
+            kind = "counts" if cells and high > 2 * low else "linear"
+    if kind == "counts":
+        return Scale(kind, target=1e4 if cells else 1e6)
+    return Scale(kind, offset=0 if purified and kind == "linear" and facts.minimum >= 1 else 1)

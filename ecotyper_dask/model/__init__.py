@@ -1,0 +1,1 @@
+"""The model: what a discovery learns, and a recovery applies."""

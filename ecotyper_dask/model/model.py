@@ -1,0 +1,99 @@
+"""A model in memory."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+CANDIDATE_COLUMNS = ["CellType", "State", "InitialEcotype", "ID", "Ecotype", "Score", "PValue"]
+
+
+def posneg_names(genes: pd.Index) -> list[str]:
+    return [f"{gene}__{sign}" for sign in ("pos", "neg") for gene in genes]
+
+
+def natural_order(name: str) -> list[Any]:
+    """A sorting key that puts E2 before E10."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
+
+
+@dataclass(frozen=True, eq=False)
+class CellTypeModel:
+    basis: pd.DataFrame  #: W: `GENE__pos` rows, then `GENE__neg` rows × initial states
+    fold_changes: pd.DataFrame  #: genes × initial states
+    usable: pd.Series  #: for each gene, whether it may count as a marker
+    states: pd.Series  #: each kept state's initial name
+
+    @property
+    def genes(self) -> pd.Index:
+        return self.fold_changes.index
+
+    @property
+    def rank(self) -> int:
+        return int(self.basis.shape[1])
+
+    @cached_property
+    def initial_markers(self) -> pd.DataFrame:
+        """Each gene's fold changes, with the initial `State` where it is largest and `MaxFC`."""
+        changes = self.fold_changes.dropna(how="all")
+        table = changes.assign(State=changes.idxmax(axis=1), MaxFC=changes.max(axis=1))
+        return table.sort_values(["State", "MaxFC"], ascending=[True, False], kind="stable")
+
+    @cached_property
+    def markers(self) -> pd.DataFrame:
+        """The markers of the kept states, best first."""
+        table = self.initial_markers
+        table = table[self.usable.loc[table.index].to_numpy() & table["State"].isin(self.states)]
+        names = dict(zip(self.states, self.states.index, strict=True))
+        table = table.assign(State=table["State"].map(names), InitialState=table["State"])
+        return table.sort_values("State", kind="stable")
+
+    def kept_codes(self, labels: np.ndarray) -> np.ndarray:
+        """Positions among the kept states, or −1, for positions among the initial ones."""
+        return np.asarray(
+            np.append(pd.Index(self.states).get_indexer(self.basis.columns), -1)[labels]
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """The states of each cell type, and the ecotypes that they form."""
+
+    name: str
+    cell_types: dict[str, CellTypeModel]
+    #: Every cluster of states. Those that passed the permutation test have an `Ecotype`.
+    candidates: pd.DataFrame
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def ecotypes(self) -> pd.DataFrame:
+        """A row for each state of each ecotype."""
+        table = self.candidates.dropna(subset="Ecotype").drop(columns="Score")
+        order = sorted(table["Ecotype"].unique(), key=natural_order)
+        return table.sort_values(
+            "Ecotype", key=lambda e: e.map(order.index), kind="stable", ignore_index=True
+        )
+
+    @property
+    def members(self) -> pd.Series:
+        """The ecotype of each (cell type, state) that has one."""
+        return self.ecotypes.set_index(["CellType", "State"])["Ecotype"]
+
+    def summary(self) -> pd.DataFrame:
+        rows = {name: (len(m.genes), m.rank, len(m.states)) for name, m in self.cell_types.items()}
+        return pd.DataFrame.from_dict(rows, "index", columns=["Genes", "Rank", "States"])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as Zarr, at a path that is not yet taken."""
+        from ecotyper_dask.model.saved import save_model
+
+        save_model(self, Path(path))
+
+    def __repr__(self) -> str:
+        ecotypes = ", ".join(self.members.unique()) or "none"
+        return f"Model {self.name!r}; ecotypes: {ecotypes}\n{self.summary().to_string()}"

@@ -1,0 +1,1 @@
+"""Non-negative matrix factorisation of posneg matrices, on NumPy and Numba alone."""

@@ -1,0 +1,213 @@
+"""Loadings for new columns on a fixed basis, by iteratively reweighted NNLS.
+
+With W's columns scaled to sum 1 and the column v to sum 1, minimising the Kullback-Leibler
+divergence means minimising Σ p − Σ v log(Wp) over p ≥ 0. That is convex, and each Newton step on
+it is a weighted non-negative least squares problem. Columns do not affect each other.
+"""
+
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ecotyper_dask.compiled import kernel, reordering_kernel
+
+Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Loss = Literal["kl", "frobenius"]
+
+_WARM_UP = 2
+_MAX_STEPS = 100
+#: Newton's method squares its error, so what remains after a step this small is negligible.
+_LAST_STEP = 1e-3
+#: Keeps the float32 Hessian positive definite. It damps steps, and does not move the optimum.
+_RIDGE = 1e-5
+
+
+@kernel
+def _solve_within(gram: Doubles, b: Doubles, free: NDArray[np.intp], work: Doubles) -> None:
+    """Solve gram @ y = b on the `free` indices by Cholesky, leaving y in `work[-1]`."""
+    y = work[-1]
+    for i in range(len(free)):
+        for j in range(i + 1):
+            rest = gram[free[i], free[j]]
+            for k in range(j):
+                rest -= work[i, k] * work[j, k]
+            work[i, j] = rest * work[j, j] if j < i else 1 / np.sqrt(max(rest, 1e-30))
+        rest = b[free[i]]
+        for k in range(i):
+            rest -= work[i, k] * y[k]
+        y[i] = rest * work[i, i]
+    for i in range(len(free) - 1, -1, -1):
+        for k in range(i + 1, len(free)):
+            y[i] -= work[k, i] * y[k]
+        y[i] *= work[i, i]
+
+
+@kernel
+def nnls(gram: Doubles, b: Doubles, x: Doubles, free: NDArray[np.intp], work: Doubles) -> None:
+    """Minimise ½ xᵀ gram x − bᵀx over x ≥ 0 in place, by Lawson and Hanson's active sets.
+
+    `free` (k) and `work` (k + 1 × k) are scratch space.
+    """
+    k, y, entering = len(b), work[-1], -1
+    for _ in range(10 * k):
+        n = 0
+        for j in range(k):
+            if x[j] > 0 or j == entering:
+                free[n] = j
+                n += 1
+        _solve_within(gram, b, free[:n], work)
+        share, leaving = 1.0, -1
+        for i in range(n):
+            if y[i] < 0 and x[free[i]] / (x[free[i]] - y[i]) < share:
+                share, leaving = x[free[i]] / (x[free[i]] - y[i]), free[i]
+        for i in range(n):
+            x[free[i]] = max(x[free[i]] + share * (y[i] - x[free[i]]), 0)
+        entering = -1
+        if leaving >= 0:
+            x[leaving] = 0
+            continue
+        steepest = 1e-9
+        for j in range(k):
+            if x[j] == 0:
+                slope = b[j]
+                for i in range(n):
+                    slope -= gram[j, free[i]] * x[free[i]]
+                if slope > steepest:
+                    steepest, entering = slope, j
+        if entering < 0:
+            return
+
+
+@reordering_kernel
+def _dot(a: Floats, b: Floats) -> float:
+    total = np.float32(0)
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return float(total)
+
+
+@reordering_kernel
+def _mix(rows: Floats, weights: Doubles, out: Floats) -> None:
+    for i in range(len(out)):
+        out[i] = 0
+    for j in range(len(rows)):
+        if weights[j] != 0:
+            weight, row = np.float32(weights[j]), rows[j]
+            for i in range(len(out)):
+                out[i] += weight * row[i]
+
+
+@reordering_kernel
+def _pull(v: Floats, fitted: Floats, change: Floats, step: np.float32) -> float:
+    """The slope of Σ v log(fitted) along `change`, after `step` of it."""
+    total = np.float32(0)
+    for i in range(len(v)):
+        total += v[i] * change[i] / max(fitted[i] + step * change[i], np.float32(1e-12))
+    return float(total)
+
+
+@reordering_kernel
+def _minimise(positive: Floats, negative: Floats, z: Floats) -> Doubles:
+    k, genes = positive.shape
+    found = np.zeros((len(z), k))
+    rows = np.empty((k, genes), np.float32)
+    v, fitted, ratio, scaled = np.empty((4, genes), np.float32)
+    gradient, b, x = np.empty((3, k))
+    hessian, work, free = np.zeros((k, k)), np.empty((k + 1, k)), np.empty(k, np.intp)
+    for column in range(len(z)):
+        signed, p = z[column], found[column]
+        mass = np.float32(0)
+        for i in range(genes):
+            mass += abs(signed[i])
+        if mass == 0:
+            continue
+        for i in range(genes):
+            v[i] = abs(signed[i]) / mass
+        for j in range(k):
+            p[j] = 1 / k
+            row, up, down = rows[j], positive[j], negative[j]
+            for i in range(genes):
+                high, low = up[i], down[i]
+                row[i] = high if signed[i] > 0 else low
+        for step in range(_MAX_STEPS):
+            _mix(rows, p, fitted)
+            for i in range(genes):
+                ratio[i] = v[i] / fitted[i]
+            for j in range(k):
+                gradient[j] = 1 - _dot(rows[j], ratio)
+            if step < _WARM_UP:
+                for j in range(k):
+                    p[j] *= max(1 - gradient[j], 1e-3) ** 2
+                continue
+            for i in range(genes):
+                ratio[i] /= fitted[i]
+            # A state at zero that the gradient holds there sits this step out.
+            for j in range(k):
+                moving, row = p[j] > 0 or gradient[j] < 0, rows[j]
+                if moving:
+                    for i in range(genes):
+                        scaled[i] = row[i] * ratio[i]
+                for other in range(j + 1):
+                    both = moving and (p[other] > 0 or gradient[other] < 0)
+                    hessian[j, other] = hessian[other, j] = _dot(scaled, rows[other]) if both else 0
+                hessian[j, j] = hessian[j, j] * (1 + _RIDGE) + 1e-12
+            for j in range(k):
+                x[j], b[j] = p[j], -gradient[j]
+                for other in range(k):
+                    b[j] += hessian[j, other] * p[other]
+            nnls(hessian, b, x, free, work)
+            largest = descent = growth = steepest = 0.0
+            for j in range(k):
+                x[j] -= p[j]
+                largest, steepest = max(largest, abs(x[j])), min(steepest, gradient[j])
+                descent, growth = descent + gradient[j] * x[j], growth + x[j]
+            _mix(rows, x, scaled)
+            # The logarithm is a wall near zero: stop short of where the slope has turned steep.
+            share = 1.0
+            while share > 1e-3 and (
+                growth - _pull(v, fitted, scaled, np.float32(share)) > 1e-6 - descent / 2
+            ):
+                share *= 0.7
+            for j in range(k):
+                p[j] = max(p[j] + share * x[j], 0)
+            if share == 1 and largest < _LAST_STEP and steepest > -0.01:
+                break
+    return found
+
+
+@kernel
+def _least_squares(positive: Floats, negative: Floats, gram: Doubles, z: Floats) -> Doubles:
+    k = len(gram)
+    found, b = np.zeros((len(z), k)), np.empty(k)
+    work, free = np.empty((k + 1, k)), np.empty(k, np.intp)
+    up, down = np.empty((2, z.shape[1]), np.float32)
+    for column in range(len(z)):
+        for i in range(len(up)):
+            up[i] = max(z[column, i], np.float32(0))
+            down[i] = up[i] - z[column, i]
+        for j in range(k):
+            b[j] = _dot(positive[j], up) + _dot(negative[j], down)
+        nnls(gram, b, found[column], free, work)
+    return found
+
+
+def project(basis: NDArray[np.floating], z: Floats, loss: Loss = "kl") -> Floats:
+    """State abundances (columns × states) of standardised columns (columns × genes).
+
+    `basis` has the genes' positive rows, then their negative ones. Each result sums to 1, except
+    that a column of zeros, which says nothing about its state, gives zeros.
+    """
+    sums = np.maximum(basis.sum(axis=0, dtype=np.float64), 1e-30)
+    w = basis / sums
+    if loss == "kl":
+        # Scaling a row only shifts the objective, and keeps its squares within float32.
+        w = np.maximum(w / np.maximum(w.max(axis=1, keepdims=True), 1e-300), 1e-9)
+    positive, negative = (np.ascontiguousarray(half.T, np.float32) for half in np.split(w, 2))
+    z = np.ascontiguousarray(z, np.float32)
+    if loss == "kl":
+        loadings = _minimise(positive, negative, z) / sums
+    else:
+        loadings = _least_squares(positive, negative, w.T @ w, z) / sums
+    return (loadings / np.maximum(loadings.sum(axis=1, keepdims=True), 1e-300)).astype(np.float32)

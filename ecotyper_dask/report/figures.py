@@ -1,0 +1,19 @@
+"""Which figures a result has, and where they go."""
+
+from pathlib import Path
+
+from ecotyper_dask.io.output import folder_names
+from ecotyper_dask.report.ecotype_figures import plot_ecotypes, plot_jaccard, plot_silhouettes
+from ecotyper_dask.report.state_figures import plot_ranks, plot_states
+from ecotyper_dask.report.style import save
+from ecotyper_dask.results import Discovery, Result
+
+
+def write_figures(result: Result, folder: Path) -> None:
+    for name, own in folder_names(result.states).items():
+        save(plot_states(result, name), folder / own / "state_assignment_heatmap")
+    save(plot_ecotypes(result), folder / "Ecotypes" / "heatmap_assigned_samples_viridis")
+    if isinstance(result, Discovery):
+        save(plot_ranks(result), folder / "rank_plot")
+        save(plot_jaccard(result), folder / "Ecotypes" / "jaccard_matrix")
+        save(plot_silhouettes(result), folder / "Ecotypes" / "nclusters_jaccard")

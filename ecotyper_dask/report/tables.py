@@ -1,0 +1,71 @@
+"""A result's tables. The R program's files keep their names, folders and columns."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from ecotyper_dask.io.output import folder_names
+from ecotyper_dask.io.writing import write_matrix, write_table
+from ecotyper_dask.results import Discovery, Result, States
+
+_EVIDENCE = ["MaxEcotype", "AssignmentP", "AssignmentQ", "AssignedToEcotypeStates", "Ecotype"]
+
+
+def _with_ids(table: pd.DataFrame, name: str = "ID") -> pd.DataFrame:
+    """The row names as a first column too, as R writes them."""
+    return pd.concat([table.index.to_series(name=name), table], axis=1)
+
+
+def _write_states(result: Result, states: States, folder: Path) -> None:
+    assigned = states.labels.dropna().sort_values("State", kind="stable")
+    write_matrix(states.abundances, folder / "state_abundances.txt")
+    write_table(_with_ids(assigned), folder / "state_assignment.txt", index=True)
+    write_table(_with_ids(states.model.markers, "Gene"), folder / "gene_info.txt", index=True)
+    write_matrix(states.heatmap.round(4), folder / "heatmap_data.txt")
+    shown = states.heatmap.columns
+    described = result.layout.annotation.loc[shown].drop(columns=["ID", *assigned], errors="ignore")
+    write_table(_with_ids(described.join(assigned)), folder / "heatmap_top_ann.txt", index=True)
+
+
+def _write_ecotypes(result: Result, folder: Path) -> None:
+    ecotypes = result.ecotypes
+    assigned = ecotypes.table.reindex(columns=_EVIDENCE).dropna(subset="Ecotype")
+    order = (
+        assigned["Ecotype"]
+        .map(list(ecotypes.abundance.index).index)
+        .to_numpy()
+        .argsort(kind="stable")
+    )
+    write_table(result.model.ecotypes, folder / "ecotypes.txt")
+    write_matrix(ecotypes.abundance, folder / "ecotype_abundance.txt")
+    write_table(_with_ids(assigned.iloc[order]), folder / "ecotype_assignment.txt", index=True)
+
+
+def _write_discovery(found: Discovery, folder: Path, folders: dict[str, str]) -> None:
+    ranks = [
+        (name, own.model.rank, name in found.fixed_ranks) for name, own in found.states.items()
+    ]
+    write_table(
+        pd.DataFrame(ranks, columns=["CellType", "Chosen_Rank", "Redefined"]),
+        folder / "rank_data.txt",
+    )
+    write_table(found.cophenetic, folder / "cophenetic.tsv", r_style=False)
+    write_table(found.model.candidates, folder / "Ecotypes" / "candidates.tsv", r_style=False)
+    for name, quality in found.quality.items():
+        states = found.states[name].model.states
+        table = _with_ids(quality, "InitialState").assign(
+            State=pd.Series(states.index, states.to_numpy())
+        )
+        write_table(table, folder / folders[name] / "state_quality.tsv", r_style=False)
+    found.model.save(folder / "model.zarr")
+
+
+def write_tables(result: Result, folder: Path) -> None:
+    folders = folder_names(result.states)
+    write_table(result.assignments, folder / "assignments.tsv", r_style=False)
+    write_table(result.samples, folder / "samples.tsv", r_style=False)
+    for name, states in result.states.items():
+        _write_states(result, states, folder / folders[name])
+    _write_ecotypes(result, folder / "Ecotypes")
+    if isinstance(result, Discovery):
+        _write_discovery(result, folder, folders)

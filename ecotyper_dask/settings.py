@@ -1,0 +1,279 @@
+"""Every option, declared once for the Python API, the command line and the YAML file."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from ecotyper_dask.errors import InputError, nearest
+
+MAX_RANK = 100
+Values = Literal["counts", "linear", "log"]
+RankRule = Literal["bounded", "last", "first"]
+
+
+def option(
+    default: Any,
+    text: str,
+    *flags: str,
+    yaml: tuple[str, ...] = (),
+    metavar: str = "",
+    **bounds: Any,
+) -> Any:
+    """An option, with its further command-line flags and its keys in the R program's YAML."""
+    names: dict[str, Any] = {"flags": flags, "yaml": yaml, "metavar": metavar}
+    return Field(default, description=text, json_schema_extra=names, **bounds)
+
+
+def names_of(field: Any) -> dict[str, Any]:
+    """The `flags`, `yaml` keys and `metavar` that `option` attached to a field."""
+    return dict(field.json_schema_extra)
+
+
+def _like(settings: type[BaseModel], name: str, **changes: Any) -> Any:
+    """Another command's option, with another default, text or flags."""
+    field = settings.model_fields[name]
+    own = {"default": field.default, "text": field.description, **names_of(field), **changes}
+    copied = option(
+        own["default"], own["text"], *own["flags"], yaml=own["yaml"], metavar=own["metavar"]
+    )
+    copied.metadata = [item for item in field.metadata if not isinstance(item, BeforeValidator)]
+    return copied
+
+
+def _split(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+def _pairs(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    pairs = [part.rpartition("=") for part in _split(value)]
+    if not all(key and equals for key, equals, _ in pairs):
+        raise ValueError("expected NAME=VALUE pairs, separated by commas")
+    return {key.strip(): item.strip() for key, _, item in pairs}
+
+
+def _gene_filter(value: Any) -> Any:
+    if value not in ("cell type specific", "no filter") and not (
+        str(value).isdecimal() and int(value) >= 50
+    ):
+        raise ValueError("expected 'cell type specific', 'no filter' or a number of genes from 50")
+    return value
+
+
+GeneFilter = Annotated[
+    Literal["cell type specific", "no filter"] | int, BeforeValidator(_gene_filter)
+]
+
+
+class Options(BaseModel):
+    """A command's options."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=True
+    )
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any]) -> Self:
+        """Validate, turning the first fault into one message."""
+        for name in given.keys() - cls.model_fields.keys():
+            raise InputError(f"There is no option {name!r}. {nearest(name, cls.model_fields)}")
+        try:
+            return cls(**given)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            name = str(fault["loc"][0])
+            spellings = [flag(name), *map(repr, names_of(cls.model_fields[name])["yaml"][:1])]
+            cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
+            raise InputError(
+                f"{' or '.join(spellings)} is {str(given.get(name))[:80]!r}: {cause}."
+            ) from None
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+class Quiet(Options):
+    quiet: bool = option(False, "Print nothing but errors.", "-q")
+
+
+class Input(Quiet):
+    matrix: Any = option(
+        None,
+        "Expression: h5ad, AnnData Zarr, or delimited text with genes in rows.",
+        "-m",
+        yaml=("Expression matrix", "Expression matrices"),
+        metavar="PATH",
+    )
+    annotation: Any = option(
+        None,
+        "A table with a row for each cell or sample, keyed by ID. AnnData brings its own.",
+        "-a",
+        yaml=("Annotation file",),
+        metavar="PATH",
+    )
+    output: Path | None = option(
+        None, "Where to write.", "-o", yaml=("Output folder",), metavar="PATH"
+    )
+    layer: str | None = option(None, "The AnnData layer to read, or 'raw'. By default, X.")
+
+
+class Computing(Quiet):
+    threads: int | None = option(
+        None,
+        "Cores of the local cluster. By default, all that the process may use.",
+        "-t",
+        yaml=("Number of threads",),
+        metavar="N",
+        ge=1,
+    )
+    figures: bool = option(True, "Draw the figures.")
+    seed: int = option(0, "Seed of every random choice.", metavar="N", ge=0)
+
+
+class Analysis(Computing, Input):
+    config: Path | None = option(
+        None, "A YAML file, such as the R program's. Other options override it.", "-c"
+    )
+    values: Values | None = option(None, "The matrix's scale. By default, read from its values.")
+    scale_by: str | None = option(
+        None,
+        "Standardise genes within the groups of this annotation column.",
+        yaml=("Annotation file column to scale by",),
+        metavar="COLUMN",
+    )
+    columns: Annotated[list[str], BeforeValidator(_split)] = option(
+        [],
+        "Annotation columns to draw as colour bars, separated by commas.",
+        yaml=("Annotation file column(s) to plot",),
+    )
+    chunk_size: int | None = option(
+        None,
+        "Cells or samples in one streaming task. It never changes a result.",
+        ge=1,
+        metavar="N",
+    )
+
+
+class Cells(Options):
+    cell_type: str | None = option(
+        None, "The annotation's cell type column, if not found by name.", metavar="COLUMN"
+    )
+    sample: str | None = option(
+        None, "The annotation's sample column, if not found by name.", metavar="COLUMN"
+    )
+
+
+class Ecotypes(Options):
+    jaccard_p: float = option(
+        0.01,
+        "Overlaps of two states with a larger p-value count as none.",
+        yaml=("Jaccard matrix p-value cutoff",),
+        metavar="X",
+        gt=0,
+        le=1,
+    )
+    min_ecotype_states: int = option(
+        3,
+        "The fewest states in an ecotype.",
+        yaml=("Minimum number of states in ecotypes",),
+        metavar="N",
+        ge=2,
+    )
+    ecotype_p: float = option(
+        0.05, "Family-wise p-value an ecotype must reach; 1 keeps all.", metavar="X", gt=0, le=1
+    )
+
+
+class Discovery(Ecotypes, Analysis):
+    name: str | None = option(None, "A name for the model.", yaml=("Discovery dataset name",))
+    filter_genes: GeneFilter = option(
+        "cell type specific",
+        "'cell type specific', 'no filter', or N for the genes of highest variance.",
+        yaml=("Filter genes",),
+        metavar="RULE",
+    )
+    restarts: int = option(
+        50,
+        "NMF restarts at each rank.",
+        yaml=("Number of NMF restarts",),
+        metavar="N",
+        ge=2,
+        le=10_000,
+    )
+    max_states: int = option(
+        20,
+        "The highest rank to try.",
+        yaml=("Maximum number of states per cell type",),
+        metavar="N",
+        ge=2,
+        le=MAX_RANK,
+    )
+    cophenetic: float = option(
+        0.95,
+        "The cophenetic coefficient below which a rank is unstable.",
+        yaml=("Cophenetic coefficient cutoff",),
+        metavar="X",
+        ge=0,
+        le=1,
+    )
+    rank_rule: RankRule = option(
+        "bounded", "How to choose a rank: within what the data supports, or as in R ('last')."
+    )
+    ranks: Annotated[
+        dict[str, Annotated[int, Field(ge=2, le=MAX_RANK)]], BeforeValidator(_pairs)
+    ] = option({}, "Fix the rank of some cell types.", metavar="TYPE=K,...")
+    quality_filter: bool = option(True, "Drop states with few markers or mostly negative weights.")
+    marker_ratio: float = option(
+        1.5,
+        "Keep a state, whatever its weights, if its best markers rise this many times more than "
+        "its worst genes fall.",
+        metavar="X",
+        gt=0,
+    )
+
+
+class ScrnaDiscovery(Cells, Discovery):
+    #: The R program's step numbers for the quality filter and the dropout filter.
+    filter_steps: ClassVar = (7, 0)
+    cophenetic: float = _like(Discovery, "cophenetic", default=0.975)
+    jaccard_p: float = _like(Discovery, "jaccard_p", default=1.0)
+    max_cells: int = option(
+        2500, "Cells of each type drawn to find its states. All are labelled.", metavar="N", ge=50
+    )
+
+
+class PresortedDiscovery(Discovery):
+    filter_steps: ClassVar = (5, 6)
+    filter_genes: GeneFilter = _like(Discovery, "filter_genes", default="no filter")
+    dropout_filter: bool = option(False, "Drop states whose markers look like dropout.")
+
+
+class Demo(Computing):
+    output: Path | None = _like(Input, "output")
+
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def takes(settings: type[Options]) -> Callable[[F], F]:
+    """List a function's `**options` in its signature and docstring, for `help` and completion."""
+
+    def describe(function: F) -> F:
+        signature = inspect.signature(function)
+        parameters = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
+        lines = [inspect.getdoc(function) or "", "", "Options", "-------"]
+        for name, field in settings.model_fields.items():
+            if name not in signature.parameters:
+                kind = inspect.Parameter.KEYWORD_ONLY
+                parameters.append(inspect.Parameter(name, kind, default=field.default))
+                lines += [name, f"    {field.description}"]
+        function.__doc__ = "\n".join(lines)
+        function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        return function
+
+    return describe

@@ -1,0 +1,96 @@
+"""Tests and corrections shared by the methods. SciPy's `stats` takes a second to import."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import gammaln, ndtr, stdtr
+
+from ecotyper_dask.compiled import kernel
+
+Doubles = NDArray[np.float64]
+
+
+def benjamini_hochberg(p: Doubles) -> Doubles:
+    """False discovery rates. Missing p-values stay missing and are not counted."""
+    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
+    q = np.full(len(p), np.nan)
+    scaled = p[order] * len(order) / np.arange(1, len(order) + 1)
+    q[order] = np.minimum(np.minimum.accumulate(scaled[::-1])[::-1], 1)
+    return q
+
+
+def welch(values: Doubles, first: NDArray[np.bool_]) -> Doubles:
+    """Two-sided p-values, one for each row, of its `first` entries against its others.
+
+    Missing values are skipped. The result is missing where the test is undefined.
+    """
+    sides = []
+    with np.errstate(divide="ignore", invalid="ignore"):
+        for side in (first, ~first):
+            used = side & ~np.isnan(values)
+            n = used.sum(axis=1)
+            mean = values.sum(axis=1, where=used) / n
+            error = ((values - mean[:, None]) ** 2).sum(axis=1, where=used) / (n - 1) / n
+            sides.append((n, mean, error))
+        (n1, mean1, error1), (n2, mean2, error2) = sides
+        t = (mean1 - mean2) / np.sqrt(error1 + error2)
+        freedom = (error1 + error2) ** 2 / (error1**2 / (n1 - 1) + error2**2 / (n2 - 1))
+    return np.where(np.isinf(t), 0.0, 2 * stdtr(freedom, -np.abs(t)))
+
+
+def overlap_tails(population: int, first: int, second: NDArray[np.int64]) -> Doubles:
+    """P(overlap ≥ x) for x = 0..first, of a random set of size `first` with each `second`."""
+
+    def log_choose(n: NDArray[np.int64] | int, k: NDArray[np.int64] | int) -> Doubles:
+        return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
+
+    x, size = np.arange(first + 1), second[:, None]
+    log_mass = log_choose(size, x) + log_choose(population - size, first - x)
+    mass = np.exp(log_mass - log_choose(population, first))
+    return np.cumsum(mass[:, ::-1], axis=1)[:, ::-1]
+
+
+@kernel
+def _rank_sums(
+    values: NDArray[np.float32], orders: NDArray[np.intp], groups: NDArray[np.intp], n_groups: int
+) -> tuple[Doubles, Doubles, Doubles]:
+    sums, counts = np.zeros((len(values), n_groups)), np.zeros((len(values), n_groups))
+    ties = np.zeros(len(values))
+    for i in range(len(values)):
+        row, order, start = values[i], orders[i], 0
+        while start < len(row) and not np.isnan(row[order[start]]):
+            stop = start + 1
+            while stop < len(row) and row[order[stop]] == row[order[start]]:
+                stop += 1
+            for at in range(start, stop):
+                sums[i, groups[order[at]]] += (start + stop + 1) / 2
+                counts[i, groups[order[at]]] += 1
+            ties[i] += float(stop - start) ** 3 - (stop - start)
+            start = stop
+    return sums, counts, ties
+
+
+def rank_sum(values: NDArray[np.float32], groups: NDArray[np.intp]) -> Doubles:
+    """Two-sided Wilcoxon p-values (rows × groups) of each group of columns against the rest.
+
+    Uses the normal approximation with tie and continuity corrections, and skips missing values.
+    """
+    values = np.ascontiguousarray(values)
+    sums, n1, ties = _rank_sums(values, np.argsort(values, axis=1), groups, groups.max() + 1)
+    n = n1.sum(axis=1, keepdims=True)
+    shift = sums - n1 * (n + 1) / 2
+    with np.errstate(divide="ignore", invalid="ignore"):
+        variance = n1 * (n - n1) / 12 * (n + 1 - ties[:, None] / (n * (n - 1)))
+        z = np.abs(shift - np.sign(shift) / 2) / np.sqrt(variance)
+    return 2 * ndtr(-z)
+
+
+def adjusted_rand(first: NDArray[np.intp], second: NDArray[np.intp]) -> float:
+    """The adjusted Rand index of two sets of codes: 1 for the same partition, 0 by chance."""
+
+    def pairs(codes: NDArray[np.intp]) -> float:
+        counts = np.unique(codes, return_counts=True)[1]
+        return float((counts * (counts - 1.0)).sum() / 2)
+
+    a, b, both = pairs(first), pairs(second), pairs(first * (second.max() + 1) + second)
+    chance = a * b / max(pairs(np.zeros_like(first)), 1)
+    return 1.0 if a == b == both else (both - chance) / ((a + b) / 2 - chance)

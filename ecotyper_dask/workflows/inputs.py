@@ -1,0 +1,119 @@
+"""From what the user gave to a matrix that tasks can stream, and what its columns are."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ecotyper_dask.errors import InputError, some
+from ecotyper_dask.io.annotation import Annotation
+from ecotyper_dask.io.names import distinct_genes
+from ecotyper_dask.io.store import Store
+from ecotyper_dask.io.values import Scale, choose_scale
+from ecotyper_dask.results import Layout
+from ecotyper_dask.settings import Cells
+from ecotyper_dask.workflows.run import Run
+
+log = logging.getLogger(__name__)
+
+Rows = NDArray[np.intp]
+MAX_CELL_TYPES = 1000
+
+
+@dataclass(frozen=True)
+class Matrix:
+    store: Store
+    scale: Scale
+    genes: pd.Series  #: each distinct gene's position in the store, by name
+    groups: Rows  #: each column's group for standardising, or −1
+
+
+def describe_columns(run: Run, columns: pd.DataFrame, name: str) -> tuple[Annotation, Layout, Rows]:
+    """Join the annotation and check the columns that the settings name. Also gives the groups."""
+    settings = run.settings
+    annotation = Annotation.of(columns, name, settings.annotation)
+    run.note_input("annotation", settings.annotation)
+    bars = [annotation.column(column, "--columns") for column in settings.columns]
+    scale_by = settings.scale_by and annotation.column(settings.scale_by, "--scale-by")
+    groups = annotation.labels(scale_by or None).codes.astype(np.intp)
+    alone = np.append(np.bincount(groups[groups >= 0]), 0)[groups] < 2
+    if scale_by and alone.all():
+        raise InputError(
+            f"{annotation.name}: no two columns share a {scale_by!r}. Choose another --scale-by."
+        )
+    layout = Layout(annotation.table, colour_bars=list(dict.fromkeys(bars)))
+    layout = exclude(layout, alone & bool(scale_by), f"no other column shares its {scale_by}")
+    return annotation, layout, groups
+
+
+def describe_cells(
+    annotation: Annotation, layout: Layout, settings: Cells, *, need_samples: bool
+) -> Layout:
+    types = annotation.labels(column := annotation.require("cell type", settings.cell_type))
+    if not 0 < len(types.categories) <= MAX_CELL_TYPES:
+        raise InputError(
+            f"{annotation.name}: {column!r} has {len(types.categories):,} labels, and 1 to "
+            f"{MAX_CELL_TYPES:,} cell types are supported. Name the right column with --cell-type."
+        )
+    sample = (annotation.require if need_samples else annotation.find)("sample", settings.sample)
+    return replace(
+        layout, cell_types=types, samples=None if sample is None else annotation.labels(sample)
+    )
+
+
+def exclude(layout: Layout, columns: NDArray[np.bool_], reason: str) -> Layout:
+    if not columns.any():
+        return layout
+    log.info(
+        "Left out %s columns (%s): %s",
+        f"{columns.sum():,}",
+        reason,
+        some(layout.annotation.index[columns]),
+    )
+    earlier = None if layout.excluded is None else layout.excluded.to_numpy(object)
+    return replace(layout, excluded=pd.Categorical(np.where(columns, reason, earlier)))
+
+
+def usable(layout: Layout) -> NDArray[np.bool_]:
+    return (
+        np.ones(len(layout.annotation), bool) if layout.excluded is None else layout.excluded.isna()
+    )
+
+
+def cells_by_type(layout: Layout) -> dict[str, Rows]:
+    assert layout.cell_types is not None
+    codes = np.where(usable(layout), layout.cell_types.codes, -1)
+    return {name: np.flatnonzero(codes == i) for i, name in enumerate(layout.cell_types.categories)}
+
+
+def find_scale(
+    run: Run, name: str, stores: Sequence[Store], *, cells: bool, purified: bool = False
+) -> Scale:
+    """One scale for all the stores, stated in the log and the record."""
+    facts = reduce(add, (store.facts for store in stores))
+    totals = np.concatenate([store.totals for store in stores])
+    scale = choose_scale(name, facts, totals, run.settings.values, cells=cells, purified=purified)
+    log.info("Values are %s%s", scale, "" if run.settings.values else " (--values overrides this)")
+    if facts.missing:
+        log.info("%s missing or infinite values count as their gene's mean", f"{facts.missing:,}")
+    if facts.negative and scale.kind != "log":
+        log.info("%s negative values count as 0", f"{facts.negative:,}")
+    run.record["values"] = str(scale)
+    return scale
+
+
+def genes_of(store: Store, names: pd.Index | None = None) -> pd.Series:
+    names = store.genes if names is None else names
+    if names.has_duplicates:
+        repeated = names[names.duplicated()].unique()
+        log.info(
+            "%s genes are repeated, and the row with the highest total counts: %s",
+            len(repeated),
+            some(repeated),
+        )
+    return distinct_genes(names, store.gene_totals)

@@ -1,0 +1,145 @@
+"""One run of a command: its log, its folder, its cluster and its record."""
+
+import logging
+import os
+import platform
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from ecotyper_dask.engine import checkpoints
+from ecotyper_dask.engine.cluster import callers_client, local_client
+from ecotyper_dask.engine.progress import Progress, reporting
+from ecotyper_dask.engine.tasks import Engine
+from ecotyper_dask.io import output
+from ecotyper_dask.io.digest import digest, file_digest
+from ecotyper_dask.io.ingest import GeneChoice, write_store
+from ecotyper_dask.io.source import Source
+from ecotyper_dask.io.store import Store
+from ecotyper_dask.results import Result
+from ecotyper_dask.settings import Analysis
+from ecotyper_dask.version import __version__
+
+log = logging.getLogger(__name__)
+
+_LIBRARIES = ("dask", "distributed", "numba", "numpy", "pandas", "scipy", "zarr")
+
+
+def _described(value: Any) -> Any:
+    """A setting as JSON. Data passed as an object is named by its type."""
+    if isinstance(value, dict):
+        return {str(key): _described(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_described(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return (
+        value
+        if value is None or isinstance(value, str | int | float)
+        else f"<{type(value).__name__}>"
+    )
+
+
+class Run:
+    """The folder and the cluster start on first use, so that bad input is refused before either."""
+
+    def __init__(self, command: str, settings: Analysis, client: Any, stack: ExitStack) -> None:
+        self.settings, self._client, self._stack = settings, client, stack
+        self._started = time.monotonic()
+        self.record: dict[str, Any] = {
+            "command": command,
+            "started": datetime.now(UTC).isoformat(timespec="seconds"),
+            "seed": settings.seed,
+            "settings": _described(dict(settings)),
+            "versions": {"ecotyper-dask": __version__, "python": platform.python_version()}
+            | {name: version(name) for name in _LIBRARIES},
+            "inputs": {},
+        }
+        self.output = settings.output.expanduser() if settings.output else None
+
+    @cached_property
+    def folder(self) -> Path:
+        """Where checkpoints go: with the output, or else in a temporary folder."""
+        if self.output is None:
+            return Path(
+                self._stack.enter_context(
+                    tempfile.TemporaryDirectory(prefix="ecotyper-dask-", ignore_cleanup_errors=True)
+                )
+            )
+        output.refuse_clashes(self.output, [self.settings.matrix, self.settings.annotation])
+        self._stack.enter_context(output.locked(self.output))
+        return self.output / output.CHECKPOINTS
+
+    @cached_property
+    def engine(self) -> Engine:
+        folder = self.folder
+        client = callers_client(self._client) or self._stack.enter_context(
+            local_client(self.settings.threads)
+        )
+        return Engine(client, folder)
+
+    def note_input(self, role: str, table: Any) -> None:
+        """Fingerprint a table that the user gave."""
+        if isinstance(table, pd.DataFrame):
+            self.record["inputs"][role] = {"name": "DataFrame", "fingerprint": digest(table)}
+        elif table is not None:
+            self.record["inputs"][role] = {
+                "name": str(table),
+                "fingerprint": file_digest(Path(table).expanduser()),
+            }
+
+    def store(
+        self,
+        source: Source,
+        role: str = "matrix",
+        keep: GeneChoice | None = None,
+        keep_key: Any = None,
+    ) -> Store:
+        """The source as a store: itself if it is one, or else a checkpoint."""
+        folder = self.folder
+        self.record["inputs"][role] = {"name": source.name, "fingerprint": source.fingerprint}
+        key = checkpoints.key(source.fingerprint, keep_key)
+        if source.store is not None:
+            return Store(source.store.resolve(), key)
+        path = folder / "stores" / f"{key}.zarr"
+        if not path.exists():
+            progress = Progress(
+                f"Reading {source.name}", None if source.genes is None else len(source.columns)
+            )
+            write_store(source, path, keep=keep, advance=progress.advance)
+        return Store(path.resolve(), key)
+
+    def publish(self, result: Result) -> None:
+        """Write the tables, and only then the figures, so that a failed figure loses nothing."""
+        from ecotyper_dask.report.tables import write_tables
+
+        self.record["skipped"] = result.skipped
+        self.record["seconds"] = round(time.monotonic() - self._started, 1)
+        if self.output is None:
+            return
+        folder = output.OutputFolder(self.output, self.record)
+        with folder.adding() as stage:
+            write_tables(result, stage)
+        if self.settings.figures:
+            from ecotyper_dask.report.figures import write_figures
+
+            log.info("Drawing the figures")
+            with folder.adding() as stage:
+                write_figures(result, stage)
+        log.info("The results are in %s", self.output)
+
+
+@contextmanager
+def start(command: str, settings: Analysis, client: Any) -> Iterator[Run]:
+    # Tasks are the unit of parallel work, so each gets one BLAS thread.
+    with reporting(settings.quiet), threadpool_limits(1, "blas"), ExitStack() as stack:
+        yield Run(command, settings, client, stack)

@@ -1,0 +1,145 @@
+"""Passes over a store, one task for each span of columns. No task holds more than its span."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from ecotyper_dask.engine import checkpoints
+from ecotyper_dask.engine.checkpoints import Arrays
+from ecotyper_dask.io.store import Store
+from ecotyper_dask.io.values import Block, Scale
+from ecotyper_dask.nmf.projection import Loss, project
+from ecotyper_dask.states.standardise import Floats, Moments
+from ecotyper_dask.workflows.inputs import Matrix, Rows
+from ecotyper_dask.workflows.run import Run
+
+
+@dataclass(frozen=True)
+class _Span:
+    """One task's columns. `rows` has, for each set of columns, those that fall within it."""
+
+    store: Store
+    scale: Scale
+    start: int
+    groups: Rows
+    rows: tuple[Rows, ...]
+
+    def read(self) -> Block:
+        return self.store.read(slice(self.start, self.start + len(self.groups)))
+
+
+def _spans(run: Run, matrix: Matrix, sets: Sequence[Rows]) -> Iterator[_Span]:
+    for span in matrix.store.spans(run.settings.chunk_size, run.engine.threads):
+        rows = tuple(
+            own[slice(*np.searchsorted(own, [span.start, span.stop]))] - span.start for own in sets
+        )
+        if any(map(len, rows)):
+            yield _Span(matrix.store, matrix.scale, span.start, matrix.groups[span], rows)
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """Some columns with all their genes, copied out of the store for quick reading."""
+
+    pieces: tuple[Path, ...]
+    number: int
+    scale: Scale
+    width: int
+    groups: Rows
+    n_groups: int
+
+    def read(self) -> Block:
+        blocks = []
+        for piece in self.pieces:
+            saved = checkpoints.load(piece, f"{self.number}.")
+            parts = saved["data"], saved["indices"], saved["indptr"]
+            blocks.append(
+                Block(sparse.csr_array(parts, (len(saved["totals"]), self.width)), saved["totals"])
+            )
+        return Block.join(blocks)
+
+
+def _drawn(span: _Span) -> Arrays:
+    block, arrays = span.read(), {}
+    for number, rows in enumerate(span.rows):
+        if len(rows):
+            own = block.values[rows]
+            parts = {
+                "data": own.data,
+                "indices": own.indices,
+                "indptr": own.indptr,
+                "totals": block.totals[rows],
+            }
+            arrays |= {f"{number}.{name}": values for name, values in parts.items()}
+    return arrays
+
+
+def gather(run: Run, wanted: Sequence[tuple[Matrix, Rows]]) -> list[Drawn]:
+    """Copy out sets of columns, reading each store once."""
+    spans: list[_Span] = []
+    places = {}
+    for matrix in {id(matrix): matrix for matrix, _ in wanted}.values():
+        own = [i for i, (other, _) in enumerate(wanted) if other is matrix]
+        new = list(_spans(run, matrix, [wanted[i][1] for i in own]))
+        for number, i in enumerate(own):
+            places[i] = (
+                number,
+                [len(spans) + at for at, span in enumerate(new) if len(span.rows[number])],
+            )
+        spans += new
+    pieces = run.engine.save("Drawing columns", _drawn, [(span,) for span in spans])
+    return [
+        Drawn(
+            tuple(pieces[at] for at in places[i][1]),
+            places[i][0],
+            matrix.scale,
+            len(matrix.store.genes),
+            matrix.groups[rows],
+            int(matrix.groups.max()) + 1,
+        )
+        for i, (matrix, rows) in enumerate(wanted)
+    ]
+
+
+@dataclass(frozen=True)
+class Target:
+    """Columns to project, and what to project them on."""
+
+    rows: Rows
+    genes: Rows  #: positions in the store
+    basis: NDArray[np.floating]
+    moments: Moments
+
+
+def _projected(span: _Span, shared: Path, loss: Loss) -> Arrays:
+    block, found = span.read(), {}
+    for number, rows in enumerate(span.rows):
+        if len(rows):
+            own = checkpoints.load(shared, f"{number}.")
+            x = span.scale.log2(block, own["genes"], rows)
+            z = Moments(own["mean"], own["inverse_sd"]).standardise(x, span.groups[rows])
+            found[str(number)] = project(own["basis"], z, loss)
+    return found
+
+
+def project_columns(
+    run: Run, matrix: Matrix, targets: Mapping[str, Target], loss: Loss = "kl"
+) -> dict[str, Floats]:
+    """The abundances (columns × initial states) of every target's columns."""
+    arrays: Arrays = {}
+    for number, target in enumerate(targets.values()):
+        parts = {"genes": target.genes, "basis": target.basis, **vars(target.moments)}
+        arrays |= {f"{number}.{name}": values for name, values in parts.items()}
+    shared = run.engine.share(arrays)
+    jobs = [
+        (span, shared, loss) for span in _spans(run, matrix, [t.rows for t in targets.values()])
+    ]
+    pieces = [checkpoints.load(path) for path in run.engine.save("Labelling", _projected, jobs)]
+    return {
+        name: np.concatenate([piece[str(number)] for piece in pieces if str(number) in piece])
+        for number, name in enumerate(targets)
+    }

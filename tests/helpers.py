@@ -1,0 +1,69 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ecotyper_dask.cli import main
+from ecotyper_dask.model.model import CellTypeModel
+from ecotyper_dask.states.standardise import Moments
+
+QUICK = {"restarts": 4, "max_states": 5, "quiet": True, "figures": False}
+PRESORTED = "ecotyper/checkout/example_data/Tutorial_6/PresortedDiscovery"
+PRESORTED_TYPES = [
+    "B.cells",
+    "CD4.T.cells",
+    "CD8.T.cells",
+    "Dendritic.cells",
+    "Mast.cells",
+    "Monocytes.and.Macrophages",
+    "PCs",
+    "PMNs",
+]
+CRC_TYPES = ["Endothelial.cells", "Epithelial.cells", "Fibroblasts", "Monocytes.and.Macrophages"]
+
+
+def read(path, **options):
+    return pd.read_csv(path, sep="\t", **options)
+
+
+def output_of(result):
+    return Path(result.provenance["settings"]["output"])
+
+
+def standard_scores(x):
+    """Of columns × genes."""
+    x, groups = np.array(x, np.float32), np.zeros(len(x), int)
+    return Moments.of(x, groups).standardise(x, groups)
+
+
+def presorted_log2(data, cell_type):
+    """Samples × genes."""
+    return np.log2(read(data / PRESORTED / f"{cell_type}.txt", index_col=0)).T
+
+
+def posneg(z):
+    return np.concatenate([np.maximum(z, 0), np.maximum(-z, 0)])
+
+
+def divergence(v, fitted):
+    present = v > 0
+    return (v[present] * np.log(v[present] / fitted[present])).sum() - v.sum() + fitted.sum()
+
+
+def unfiltered_model(basis, changes, usable):
+    genes = pd.Index(basis.index[: len(basis) // 2].str.removesuffix("__pos"))
+    changes = pd.DataFrame(changes, genes, basis.columns)
+    return CellTypeModel(
+        basis, changes, pd.Series(usable, genes), pd.Series(basis.columns, basis.columns)
+    )
+
+
+def command(*words):
+    return main([str(word) for word in words])
+
+
+def refusal(capsys, *words):
+    """The one line that a command prints as it exits with status 2."""
+    assert command(*words, "--quiet") == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    return line
