@@ -1,5 +1,3 @@
-import sys
+from ecotyper_dask.cli import run
 
-from ecotyper_dask.cli import main
-
-sys.exit(main())
+run()

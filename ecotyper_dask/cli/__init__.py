@@ -1,5 +1,6 @@
 """The `ecotyper-dask` command: it parses, calls the Python function, and prints."""
 
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -27,3 +28,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if not settings.quiet:
         print(result)
     return 0
+
+
+def run() -> None:
+    """The program's entry point."""
+    # Imports make a million lasting objects, and collecting among them costs most of a second.
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)

@@ -22,7 +22,7 @@ class Profiles:
         rows = pd.MultiIndex.from_product([[cell_type], states.index], names=["CellType", "State"])
         kept = abundance[states.to_numpy()].to_numpy(np.float64).T
         top = kept == abundance.max(axis=1).to_numpy()
-        first = top & (top.cumsum(axis=0) == 1)
+        first = states.to_numpy()[:, None] == abundance.idxmax(axis=1).to_numpy()
         return cls(*(pd.DataFrame(x, rows, abundance.index) for x in (kept, top, first)))
 
     @classmethod

@@ -10,7 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_ROWS = 100_000
+#: Values turned into text at a time.
+_VALUES = 500_000
 
 
 def _texts(values: Any, r_style: bool) -> pa.Array:
@@ -50,9 +51,10 @@ def write_table(
     table: pd.DataFrame, path: Path, *, r_style: bool = True, index: bool = False
 ) -> None:
     """R's style quotes text, writes NA for gaps, and gives row names no field in the header."""
+    step = _VALUES // table.shape[1] + 1
     with _started(path, table.columns, r_style) as file:
-        for start in range(0, len(table), _ROWS):
-            part = table.iloc[start : start + _ROWS]
+        for start in range(0, len(table), step):
+            part = table.iloc[start : start + step]
             columns = [part.index] * index + [part.iloc[:, i] for i in range(part.shape[1])]
             rows = pc.binary_join_element_wise(*(_texts(c, r_style) for c in columns), "\t")
             file.write(_joined(rows, "\n") + b"\n")
@@ -60,10 +62,13 @@ def write_table(
 
 def write_matrix(matrix: pd.DataFrame, path: Path) -> None:
     """A wide table of numbers with row names, in R's style."""
-    names = _texts(matrix.index, True).to_pylist()
+    width = matrix.shape[1]
+    step = max(_VALUES // max(width, 1), 1)
     with _started(path, matrix.columns, True) as file:
-        for name, row in zip(names, matrix.to_numpy(), strict=True):
-            texts = pc.cast(
-                pa.array(np.ascontiguousarray(row), from_pandas=True), pa.string()
-            ).fill_null("NA")
-            file.write(name.encode() + b"\t" * bool(len(row)) + _joined(texts, "\t") + b"\n")
+        for start in range(0, len(matrix), step):
+            part = matrix.iloc[start : start + step]
+            offsets = np.arange(len(part) + 1) * width
+            rows = pa.ListArray.from_arrays(offsets, _texts(part.to_numpy().ravel(), True))
+            names = _texts(part.index, True)
+            lines = pc.binary_join_element_wise(names, pc.binary_join(rows, "\t"), "\t")
+            file.write(_joined(lines if width else names, "\n") + b"\n")

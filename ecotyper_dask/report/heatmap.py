@@ -22,9 +22,14 @@ _GAP = 0.025
 _MOST_IN_LEGEND = 36
 
 
-def axes(figure: Figure, left: float, bottom: float, width: float, height: float) -> Axes:
+def _at(figure: Figure, x: float, y: float) -> tuple[float, float]:
+    """Inches as shares of the figure, which stay true when it is cropped."""
     across, up = figure.get_size_inches()
-    return figure.add_axes((left / across, bottom / up, width / across, height / up))
+    return x / across, y / up
+
+
+def axes(figure: Figure, left: float, bottom: float, width: float, height: float) -> Axes:
+    return figure.add_axes((*_at(figure, left, bottom), *_at(figure, width, height)))
 
 
 def image(ax: Axes, values: NDArray[Any], **options: Any) -> Any:
@@ -117,11 +122,10 @@ class Panel:
                     va="center",
                 )
             level += BAR + _GAP
-        where = self.left + self.width / 2, level + 0.04
+        where = _at(self.figure, self.left + self.width / 2, level + 0.04)
         self.figure.text(
             *where,
             title,
-            transform=self.figure.dpi_scale_trans,
             ha="center",
             va="bottom",
             size=FONT + 1,
@@ -139,12 +143,12 @@ class Panel:
         self, scales: Mapping[str, ScalarMappable], bars: Sequence[Bar], width: float
     ) -> None:
         """Below the panel: the colour scales, then a legend for each bar, wrapped at `width`."""
-        x, y, inches = self.left, self.bottom - 0.15, self.figure.dpi_scale_trans
+        x, y = self.left, self.bottom - 0.15
         for title, scale in {
             **scales,
             **{bar.title: bar.scale() for bar in bars if bar.colours is None},
         }.items():
-            self.figure.text(x, y, short(title), transform=inches, va="top")
+            self.figure.text(*_at(self.figure, x, y), short(title), va="top")
             self.figure.colorbar(
                 scale, axes(self.figure, x, y - 0.23, 1.1, 0.09), orientation="horizontal"
             )
@@ -177,5 +181,5 @@ class Panel:
             across, down = legend.get_window_extent().size / self.figure.dpi
             if x + across > self.left + width:
                 x, y, tallest = self.left, y - tallest - 0.1, 0
-            legend.set_bbox_to_anchor((x, y), inches)
+            legend.set_bbox_to_anchor(_at(self.figure, x, y))
             x, tallest = x + across + 0.25, max(tallest, down)
