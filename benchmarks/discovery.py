@@ -1,6 +1,7 @@
 """Discovery beside ecotyper-py, as whole commands with the same ranks and restarts."""
 
 import ecotyper_dask as ed
+
 from harness import compare, data, describe_machine, fresh, peer, timed, write_text
 
 describe_machine()

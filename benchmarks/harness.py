@@ -89,7 +89,9 @@ def compare(title, our_arguments, peer_arguments):
     for mode in (["--fast"], []):
         command = [*peer(), *peer_arguments, "-o", fresh("theirs"), "-t", THREADS, *mode]
         timing = timed(*command, limit=best and best.seconds)
-        print(f"  peer {'fast' if mode else 'exact'}: {timing if timing.seconds < 1e9 else 'slower'}")
+        print(
+            f"  peer {'fast' if mode else 'exact'}: {timing if timing.seconds < 1e9 else 'slower'}"
+        )
         best = min(best or timing, timing)
     print(f"{title}: {best.seconds / own.seconds:.1f}× (ours {own}; peer {best})", flush=True)
 
@@ -110,4 +112,7 @@ def write_text(adata, name):
 def describe_machine():
     from numba.core.codegen import ll
 
-    print(f"{ll.get_host_cpu_name()}, {THREADS} of {os.cpu_count()} cores, Python {platform.python_version()}")
+    print(
+        f"{ll.get_host_cpu_name()}, {THREADS} of {os.cpu_count()} cores, Python"
+        f" {platform.python_version()}"
+    )

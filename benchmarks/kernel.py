@@ -6,6 +6,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ecotyper_dask.nmf.solver import LANES, WINDOW, Packed, Restart, _Batch
+
 from harness import describe_machine
 
 describe_machine()
@@ -26,5 +27,8 @@ for genes, columns in [(440, 250), (857, 857), (2500, 2500)]:
         seconds = min(timeit.repeat(batch.advance, number=1, repeat=2 if genes > 1000 else 5))
         shares[rank] = 8 * rank * genes * columns * LANES * WINDOW / seconds / product
     low, high = min(shares.values()), max(shares.values())
-    print(f"{2 * genes} × {columns}: nominal {low:.0%}-{high:.0%}, executed {0.75 * low:.0%}-{0.75 * high:.0%}")
+    print(
+        f"{2 * genes} × {columns}: nominal {low:.0%}-{high:.0%}, executed"
+        f" {0.75 * low:.0%}-{0.75 * high:.0%}"
+    )
     print("  nominal:", *(f"{rank}={share:.0%}" for rank, share in shares.items()))

@@ -1,6 +1,7 @@
 """Numba's options, set in one place."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
@@ -11,10 +12,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 def _compiler(**options: Any) -> Callable[[F], F]:
     def compile_lazily(function: F) -> F:
         dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
-        try:
+        with suppress(RuntimeError):  # No cache folder is writable: each process compiles.
             dispatcher.enable_caching()
-        except RuntimeError:
-            pass  # No cache folder is writable, so each process compiles for itself.
         return cast(F, dispatcher)
 
     return compile_lazily

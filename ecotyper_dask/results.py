@@ -211,7 +211,10 @@ class Result:
         ecotype, count = self.ecotypes.table["Ecotype"], len(self.ecotypes.abundance)
         return [
             *lines,
-            f"Ecotypes: {count}, with {ecotype.notna().sum():,} of {len(ecotype):,} samples assigned.",
+            (
+                f"Ecotypes: {count}, with {ecotype.notna().sum():,} of {len(ecotype):,} samples"
+                " assigned."
+            ),
         ]
 
     def __repr__(self) -> str:

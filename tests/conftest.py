@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 import ecotyper_dask as ed
-from helpers import QUICK
+
+from helpers import QUICK, unavailable
 
 
 @pytest.fixture(scope="session")
@@ -13,9 +14,7 @@ def data():
     folder = os.environ.get("ECOTYPER_DASK_DATA")
     if folder and Path(folder, "ecotyper").is_dir():
         return Path(folder)
-    if os.environ.get("ECOTYPER_DASK_REQUIRE_DATA"):
-        pytest.fail(f"ECOTYPER_DASK_DATA is {folder!r}, which does not hold the reference data")
-    pytest.skip("set ECOTYPER_DASK_DATA to the folder of reference data")
+    unavailable("set ECOTYPER_DASK_DATA to the folder of reference data")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,7 +1,9 @@
+import os
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from ecotyper_dask.cli import main
 from ecotyper_dask.model.model import CellTypeModel
@@ -20,6 +22,10 @@ PRESORTED_TYPES = [
     "PMNs",
 ]
 CRC_TYPES = ["Endothelial.cells", "Epithelial.cells", "Fibroblasts", "Monocytes.and.Macrophages"]
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("ECOTYPER_DASK_REQUIRE_ALL") else pytest.skip)(reason)
 
 
 def read(path, **options):

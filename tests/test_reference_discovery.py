@@ -16,6 +16,7 @@ from ecotyper_dask.states import genes, markers, quality
 from ecotyper_dask.states.dimension import dimension
 from ecotyper_dask.states.rank import choose_rank
 from ecotyper_dask.workflows.discovery import Fitted
+
 from helpers import (
     CRC_TYPES,
     PRESORTED,

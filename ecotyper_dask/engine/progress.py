@@ -1,4 +1,4 @@
-"""Progress with time remaining: one line that updates on a screen, and occasional lines in a log."""
+"""Progress with time remaining: one line that updates on a screen, or a few lines in a log."""
 
 import logging
 import sys

@@ -112,8 +112,9 @@ class Annotation:
         found = self.find(role, given)
         if found is None:
             raise InputError(
-                f"{self.name}: found no {role} column (the columns: {some(self.table, 30)}). Name it "
-                f"with --{role.replace(' ', '-')}, or give a table that has it with --annotation."
+                f"{self.name}: found no {role} column (the columns: {some(self.table, 30)}). Name"
+                f" it with --{role.replace(' ', '-')}, or give a table that has it with"
+                " --annotation."
             )
         return found
 

@@ -182,7 +182,7 @@ def _write_names(root: Any, axis: str, names: Iterable[str]) -> None:
 
 
 def _write_annotation(root: Any, table: pd.DataFrame) -> None:
-    from anndata.io import write_elem
+    import anndata
 
     text = [name for name in table if table[name].dtype == object or table[name].dtype == "string"]
     table = table.assign(
@@ -191,11 +191,9 @@ def _write_annotation(root: Any, table: pd.DataFrame) -> None:
             for name in text
         }
     )
-    write_elem(
-        root,
-        "obs",
-        table.rename_axis(None).rename(columns=lambda name: str(name).replace("/", "_")),
-    )
+    table = table.rename_axis(None).rename(columns=lambda name: str(name).replace("/", "_"))
+    with anndata.settings.override(auto_shard_zarr_v3=False):
+        anndata.io.write_elem(root, "obs", table)
 
 
 def write_store(
@@ -228,6 +226,5 @@ def write_store(
         facts = (
             survey.facts if np.isfinite(survey.facts.maximum) else survey.facts + Facts(0.0, 0.0)
         )
-        root.update_attributes(
-            _encoded("anndata", **{MARK: {"format": FORMAT, "facts": asdict(facts)}})
-        )
+        mark = {"format": FORMAT, "facts": asdict(facts)}
+        root.update_attributes(_encoded("anndata") | {MARK: mark})

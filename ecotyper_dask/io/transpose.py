@@ -37,7 +37,7 @@ class Transposer:
         entries["gene"], entries["value"] = block.indices, block.data
         with (self.folder / str(len(self.widths))).open("wb") as file:
             file.write(block.indptr.astype(np.int64))
-            file.write(entries)
+            file.write(entries.data)
         self.widths.append(block.shape[1])
         self.offsets += block.indptr
 

@@ -178,7 +178,7 @@ class Panel:
                 labelspacing=0.3,
                 columnspacing=0.9,
             )
-            across, down = legend.get_window_extent().size / self.figure.dpi
+            across, down = np.array(legend.get_window_extent().size) / self.figure.dpi
             if x + across > self.left + width:
                 x, y, tallest = self.left, y - tallest - 0.1, 0
             legend.set_bbox_to_anchor(_at(self.figure, x, y))

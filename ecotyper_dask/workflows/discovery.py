@@ -93,7 +93,8 @@ class Search:
                 )
             if rank >= sizes[names[at]]:
                 raise InputError(
-                    f"--ranks gives {asked!r} {rank} states, but it has {sizes[names[at]]} columns. Lower it."
+                    f"--ranks gives {asked!r} {rank} states, but it has {sizes[names[at]]} columns."
+                    " Lower it."
                 )
             self.fixed[names[at]] = rank
 
@@ -132,8 +133,12 @@ class Search:
         # A fixed rank needs no sweep, but shows whatever an earlier run has swept.
         self.curves = fits.curves(swept | {name: fits.complete_ranks(name) for name in fixed})
         ranks = {
-            name: fixed.get(name)
-            or choose_rank(curve, options.cophenetic, options.rank_rule, self.dimensions.get(name))
+            name: (
+                fixed.get(name)
+                or choose_rank(
+                    curve, options.cophenetic, options.rank_rule, self.dimensions.get(name)
+                )
+            )
             for name, curve in self.curves.items()
         }
         log.info("Ranks: %s", ", ".join(f"{name} {rank}" for name, rank in ranks.items()) or "none")

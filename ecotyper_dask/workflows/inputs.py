@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -75,7 +76,7 @@ def exclude(layout: Layout, columns: NDArray[np.bool_], reason: str) -> Layout:
         reason,
         some(layout.annotation.index[columns]),
     )
-    earlier = None if layout.excluded is None else layout.excluded.to_numpy(object)
+    earlier: Any = None if layout.excluded is None else layout.excluded.to_numpy(object)
     return replace(layout, excluded=pd.Categorical(np.where(columns, reason, earlier)))
 
 

@@ -113,7 +113,7 @@ def prepare(
     *,
     purified: bool,
 ) -> dict[str, Prepared]:
-    """Filter genes and standardise. `columns` has every cell type, and `drawn_rows` those to fit."""
+    """Filter genes and standardise. `columns` has every type, and `drawn_rows` those to fit."""
     to_test = {}
     if settings.filter_genes == "cell type specific":
         for name, (matrix, rows) in columns.items():
@@ -143,7 +143,8 @@ def prepare(
         kept = genes[name].iloc[about["kept"]]
         if len(kept) < gene_filters.MIN_GENES:
             skipped[name] = (
-                f"only {len(kept)} genes vary and pass the filter, and {gene_filters.MIN_GENES} are needed"
+                f"only {len(kept)} genes vary and pass the filter, and {gene_filters.MIN_GENES} are"
+                " needed"
             )
             continue
         prepared[name] = Prepared(

@@ -100,8 +100,8 @@ def _align_samples(sources: Mapping[str, Source]) -> tuple[pd.DataFrame, dict[st
         new = found < 0
         if new.all() and len(table):
             raise InputError(
-                f"{source.name}: none of its samples ({some(source.columns.index, 3)}) is in the other "
-                f"matrices ({some(table.index, 3)}). Give a sample the same name in each."
+                f"{source.name}: none of its samples ({some(source.columns.index, 3)}) is in the"
+                f" other matrices ({some(table.index, 3)}). Give a sample the same name in each."
             )
         found[new] = len(table) + np.arange(new.sum())
         if new.any():

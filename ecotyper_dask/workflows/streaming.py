@@ -64,7 +64,7 @@ class Drawn:
 
 
 def _drawn(span: _Span) -> Arrays:
-    block, arrays = span.read(), {}
+    block, arrays = span.read(), Arrays()
     for number, rows in enumerate(span.rows):
         if len(rows):
             own = block.values[rows]
