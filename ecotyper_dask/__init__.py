@@ -7,27 +7,45 @@ from ecotyper_dask.errors import InputError, RunError
 from ecotyper_dask.version import __version__
 
 if TYPE_CHECKING:
+    from ecotyper_dask.model.library import load_model as load_model
     from ecotyper_dask.model.model import Model as Model
-    from ecotyper_dask.model.saved import load_model as load_model
     from ecotyper_dask.results import Discovery as Discovery
+    from ecotyper_dask.results import Recovery as Recovery
+    from ecotyper_dask.results import SpatialRecovery as SpatialRecovery
     from ecotyper_dask.simulate import Atlas as Atlas
     from ecotyper_dask.workflows.demo import demo as demo
     from ecotyper_dask.workflows.ingest import ingest as ingest
     from ecotyper_dask.workflows.ingest import open_store as open_store
+    from ecotyper_dask.workflows.models import export_model as export_model
+    from ecotyper_dask.workflows.models import fetch_model as fetch_model
+    from ecotyper_dask.workflows.models import import_model as import_model
+    from ecotyper_dask.workflows.models import list_models as list_models
     from ecotyper_dask.workflows.presorted import discover_presorted as discover_presorted
+    from ecotyper_dask.workflows.recover_profiles import recover_bulk as recover_bulk
+    from ecotyper_dask.workflows.recover_profiles import recover_scrna as recover_scrna
     from ecotyper_dask.workflows.scrna import discover_scrna as discover_scrna
+    from ecotyper_dask.workflows.visium import recover_visium as recover_visium
 
 #: Where each public name lives. It is imported on first use, so that `import` stays quick.
 _MODULES = {
     "Atlas": "simulate",
     "Discovery": "results",
     "Model": "model.model",
+    "Recovery": "results",
+    "SpatialRecovery": "results",
     "demo": "workflows.demo",
     "discover_presorted": "workflows.presorted",
     "discover_scrna": "workflows.scrna",
+    "export_model": "workflows.models",
+    "fetch_model": "workflows.models",
+    "import_model": "workflows.models",
     "ingest": "workflows.ingest",
-    "load_model": "model.saved",
+    "list_models": "workflows.models",
+    "load_model": "model.library",
     "open_store": "workflows.ingest",
+    "recover_bulk": "workflows.recover_profiles",
+    "recover_scrna": "workflows.recover_profiles",
+    "recover_visium": "workflows.visium",
 }
 __all__ = ["InputError", "RunError", "__version__", *_MODULES]
 

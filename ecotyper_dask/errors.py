@@ -35,7 +35,8 @@ def reading(name: object, form: str) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except FileNotFoundError as error:
-        raise InputError(f"{error.filename or name}: no such file. Check the path.") from error
+        lacking = error.filename or "its description"
+        raise InputError(f"{name}: cannot be read as {form}, as {lacking} is missing.") from error
     except UnicodeDecodeError as error:
         raise InputError(
             f"{name}: not UTF-8 text. Save it with UTF-8 encoding or, if it is compressed or of "

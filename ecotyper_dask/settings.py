@@ -47,13 +47,13 @@ def _split(value: Any) -> Any:
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
 
 
-def _pairs(value: Any) -> Any:
+def pairs(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    pairs = [part.rpartition("=") for part in _split(value)]
-    if not all(key and equals for key, equals, _ in pairs):
+    parts = [part.rpartition("=") for part in _split(value)]
+    if not all(key and equals for key, equals, _ in parts):
         raise ValueError("expected NAME=VALUE pairs, separated by commas")
-    return {key.strip(): item.strip() for key, _, item in pairs}
+    return {key.strip(): item.strip() for key, _, item in parts}
 
 
 def _gene_filter(value: Any) -> Any:
@@ -104,7 +104,7 @@ class Quiet(Options):
 class Input(Quiet):
     matrix: Any = option(
         None,
-        "Expression: h5ad, AnnData Zarr, or delimited text with genes in rows.",
+        "Expression: h5ad, AnnData Zarr, 10x, or delimited text with genes in rows.",
         "-m",
         yaml=("Expression matrix", "Expression matrices"),
         metavar="PATH",
@@ -190,7 +190,10 @@ class Ecotypes(Options):
 
 
 class Discovery(Ecotypes, Analysis):
-    name: str | None = option(None, "A name for the model.", yaml=("Discovery dataset name",))
+    name: str | None = option(
+        None, "A name by which later commands find the model.", yaml=("Discovery dataset name",)
+    )
+    replace: bool = option(False, "Take the name even if another model has it.")
     filter_genes: GeneFilter = option(
         "cell type specific",
         "'cell type specific', 'no filter', or N for the genes of highest variance.",
@@ -225,7 +228,7 @@ class Discovery(Ecotypes, Analysis):
         "bounded", "How to choose a rank: within what the data supports, or as in R ('last')."
     )
     ranks: Annotated[
-        dict[str, Annotated[int, Field(ge=2, le=MAX_RANK)]], BeforeValidator(_pairs)
+        dict[str, Annotated[int, Field(ge=2, le=MAX_RANK)]], BeforeValidator(pairs)
     ] = option({}, "Fix the rank of some cell types.", metavar="TYPE=K,...")
     quality_filter: bool = option(True, "Drop states with few markers or mostly negative weights.")
     marker_ratio: float = option(
@@ -251,6 +254,103 @@ class PresortedDiscovery(Discovery):
     filter_steps: ClassVar = (5, 6)
     filter_genes: GeneFilter = _like(Discovery, "filter_genes", default="no filter")
     dropout_filter: bool = option(False, "Drop states whose markers look like dropout.")
+
+
+class Recovery(Analysis):
+    model: Any = option(
+        "Carcinoma",
+        "A discovery's output folder, a saved model, an R model folder, or a model's name.",
+        "-d",
+        "--discovery",
+        yaml=("Discovery dataset name",),
+    )
+    name: str | None = option(
+        None,
+        "The results' folder within the output. By default, the matrix's name.",
+        yaml=("Recovery dataset name",),
+    )
+    gene_map: Any = option(None, "A table of your gene names and the model's.", metavar="PATH")
+    z_score: bool = option(
+        False, "Test each state against shuffled genes.", "-z", metavar="TRUE|FALSE"
+    )
+    z_columns: int = option(
+        2500, "The most columns of a cell type in that test.", metavar="N", ge=600
+    )
+    loss: Literal["kl", "frobenius"] = option(
+        "kl", "'frobenius' is one unweighted NNLS, which gives other labels than R's."
+    )
+    candidates: bool = option(False, "Also recover the model's candidate ecotypes.")
+    min_columns: int = option(
+        10, "The fewest columns in which to recover a cell type.", metavar="N", ge=2
+    )
+    min_genes: float = option(
+        0.25, "The least share of a cell type's genes.", metavar="X", ge=0, le=1
+    )
+
+
+class CellTypeMap(Options):
+    cell_type_map: Any = option(
+        None,
+        "Your cell types and the model's, as a table or as pairs.",
+        metavar="PATH|YOURS=MODELS,...",
+    )
+
+
+class BulkRecovery(Recovery):
+    # In the R program's recovery of samples and cells, -c names columns.
+    config: Path | None = _like(Analysis, "config", flags=())
+    columns: Annotated[list[str], BeforeValidator(_split)] = _like(
+        Analysis, "columns", flags=("-c",)
+    )
+    subsample: int = option(
+        0, "Recover only so many columns of each cell type; under 50, all.", "-s", metavar="N"
+    )
+
+
+class ScrnaRecovery(CellTypeMap, Cells, BulkRecovery):
+    pass
+
+
+class VisiumRecovery(CellTypeMap, Recovery):
+    repeatable: ClassVar = ("matrix", "fractions")
+    matrix: Any = _like(
+        Input,
+        "matrix",
+        text="A Space Ranger folder or AnnData. Repeat it for several slides.",
+        yaml=("Input Visium directory",),
+    )
+    fractions: Any = option(
+        None,
+        "Each spot's cell type fractions: one table, or one for each slide.",
+        yaml=("Recovery cell type fractions",),
+        metavar="PATH",
+    )
+    background: str = option(
+        "Epithelial.cells",
+        "The cell type reported as Malignant.",
+        yaml=("Background cell type",),
+        metavar="TYPE",
+    )
+    sample: str | None = _like(
+        Cells, "sample", text="The AnnData column of slides, if not found by name."
+    )
+
+
+class Fetch(Quiet):
+    name: str = option("", "Carcinoma or Lymphoma.")
+
+
+class Import(Quiet):
+    model: Any = option(None, "An R model folder, a discovery's output folder or a saved model.")
+    name: str | None = option(None, "Its name. By default, the one that it has.")
+    replace: bool = _like(Discovery, "replace")
+
+
+class Export(Quiet):
+    model: Any = _like(Recovery, "model", default=None, flags=())
+    output: Path | None = _like(
+        Input, "output", text="The folder to hold it, such as R's EcoTyper folder."
+    )
 
 
 class Demo(Computing):

@@ -165,7 +165,7 @@ class Atlas:
             "The atlas",
             self.obs,
             self.gene_names,
-            lambda: map(Rows, self.blocks()),
+            lambda _: map(Rows, self.blocks()),
             lambda: digest(self),
             True,
         )

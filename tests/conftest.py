@@ -21,6 +21,8 @@ def data():
 def private_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ECOTYPER_DASK_HOME", str(tmp_path_factory.mktemp("home")))
+        # No test may reach the real download site.
+        patch.setenv("ECOTYPER_DASK_MIRROR", "unreachable:")
         yield
 
 

@@ -6,10 +6,14 @@ import pandas as pd
 import pytest
 
 from ecotyper_dask.cli import main
+from ecotyper_dask.ecotypes.assignment import assign_samples, ecotype_abundance
+from ecotyper_dask.ecotypes.profiles import Profiles
 from ecotyper_dask.model.model import CellTypeModel
 from ecotyper_dask.states.standardise import Moments
 
-QUICK = {"restarts": 4, "max_states": 5, "quiet": True, "figures": False}
+QUIET = {"quiet": True, "figures": False}
+QUICK = {"restarts": 4, "max_states": 5} | QUIET
+CARCINOMA = "ecotyper/checkout/EcoTyper/Carcinoma"
 PRESORTED = "ecotyper/checkout/example_data/Tutorial_6/PresortedDiscovery"
 PRESORTED_TYPES = [
     "B.cells",
@@ -73,3 +77,36 @@ def refusal(capsys, *words):
     assert command(*words, "--quiet") == 2
     (line,) = capsys.readouterr().err.splitlines()
     return line
+
+
+def published_profiles(folder):
+    """From the tables of a bulk run, which list only the samples whose top state was kept."""
+    parts = []
+    for path in sorted(folder.glob("*/state_abundances.txt")):
+        abundance, labels = read(path), read(path.with_name("state_assignment.txt"))
+        top = pd.crosstab(labels["State"], labels["ID"]).reindex_like(abundance) > 0
+        parts.append(
+            Profiles(
+                *(
+                    pd.concat({path.parent.name: x}, names=["CellType", "State"])
+                    for x in (abundance, top, top)
+                )
+            )
+        )
+    return Profiles.join(parts, abundance.columns)
+
+
+def check_samples(profiles, members, folder, *, test):
+    # R divides 0 by 0 for a sample with none of the states.
+    expected = read(folder / "Ecotypes/ecotype_abundance.txt").fillna(0)
+    ours = ecotype_abundance(profiles.abundance, members)
+    np.testing.assert_allclose(ours.loc[expected.index, expected.columns], expected, atol=1e-12)
+    expected = read(folder / "Ecotypes/ecotype_assignment.txt").set_index("ID")
+    assigned = assign_samples(profiles, members, test=test).dropna(subset="Ecotype")
+    assert assigned["Ecotype"].to_dict() == expected["Ecotype"].to_dict()
+    if test:
+        columns = ["AssignmentP", "AssignmentQ"]
+        np.testing.assert_allclose(
+            assigned.loc[expected.index, columns], expected[columns], rtol=1e-8
+        )
+    return len(assigned)

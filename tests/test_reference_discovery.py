@@ -7,7 +7,6 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import ecotyper_dask as ed
-from ecotyper_dask.ecotypes.assignment import assign_samples, ecotype_abundance
 from ecotyper_dask.ecotypes.communities import find_communities
 from ecotyper_dask.ecotypes.profiles import Profiles, cell_shares
 from ecotyper_dask.nmf.passes import accumulate
@@ -21,8 +20,10 @@ from helpers import (
     CRC_TYPES,
     PRESORTED,
     PRESORTED_TYPES,
+    check_samples,
     divergence,
     presorted_log2,
+    published_profiles,
     read,
     standard_scores,
     unfiltered_model,
@@ -153,39 +154,6 @@ def test_marker_selection(reference, crc, name):
     expected, chosen = read(folder / "top_FCs.txt"), markers.top_markers(changes)
     assert set(x.columns[chosen]) == set(expected["Gene"])
     np.testing.assert_allclose(changes[chosen].max(axis=1), expected["MaxFC"], atol=1e-5)
-
-
-def published_profiles(folder):
-    """From the tables of a bulk run, which list only the samples whose top state was kept."""
-    parts = []
-    for path in sorted(folder.glob("*/state_abundances.txt")):
-        abundance, labels = read(path), read(path.with_name("state_assignment.txt"))
-        top = pd.crosstab(labels["State"], labels["ID"]).reindex_like(abundance) > 0
-        parts.append(
-            Profiles(
-                *(
-                    pd.concat({path.parent.name: x}, names=["CellType", "State"])
-                    for x in (abundance, top, top)
-                )
-            )
-        )
-    return Profiles.join(parts, abundance.columns)
-
-
-def check_samples(profiles, members, folder, *, test):
-    # R divides 0 by 0 for a sample with none of the states.
-    expected = read(folder / "Ecotypes/ecotype_abundance.txt").fillna(0)
-    ours = ecotype_abundance(profiles.abundance, members)
-    np.testing.assert_allclose(ours.loc[expected.index, expected.columns], expected, atol=1e-12)
-    expected = read(folder / "Ecotypes/ecotype_assignment.txt").set_index("ID")
-    assigned = assign_samples(profiles, members, test=test).dropna(subset="Ecotype")
-    assert assigned["Ecotype"].to_dict() == expected["Ecotype"].to_dict()
-    if test:
-        columns = ["AssignmentP", "AssignmentQ"]
-        np.testing.assert_allclose(
-            assigned.loc[expected.index, columns], expected[columns], rtol=1e-8
-        )
-    return len(assigned)
 
 
 def test_the_seven_published_ecotypes_and_190_assignments(data):

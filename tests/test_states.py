@@ -5,9 +5,10 @@ from scipy import stats
 
 from ecotyper_dask.states import genes, markers, quality
 from ecotyper_dask.states.correlation import BLOCK, correlation_rows
-from ecotyper_dask.states.dimension import dimension, shuffle_rows
+from ecotyper_dask.states.dimension import dimension
 from ecotyper_dask.states.draw import spread_draw
 from ecotyper_dask.states.rank import choose_rank, ranks_to_fit
+from ecotyper_dask.states.shuffle import shuffle_rows
 from ecotyper_dask.states.standardise import Moments
 
 from helpers import standard_scores

@@ -41,7 +41,7 @@ FORMS = {
 def load(text, folder):
     (folder / "m.txt").write_bytes(text if isinstance(text, bytes) else text.encode())
     source = open_matrix(folder / "m.txt")
-    ((values, genes),) = source.rows()
+    ((values, genes),) = source.rows(folder)
     return pd.DataFrame(values.toarray(), genes, list(source.columns.index))
 
 

@@ -32,10 +32,33 @@ COMMANDS = {
         "From a folder with one matrix for each cell type.",
         "DiscoveryOutput",
     ),
+    "recover bulk": Command(
+        "recover_bulk", settings.BulkRecovery, "In bulk samples.", "RecoveryOutput"
+    ),
+    "recover scrna": Command(
+        "recover_scrna", settings.ScrnaRecovery, "In annotated single cells.", "RecoveryOutput"
+    ),
+    "recover visium": Command(
+        "recover_visium", settings.VisiumRecovery, "In Visium slides.", "RecoveryOutput"
+    ),
+    "models list": Command("list_models", settings.Quiet, "Show the named models."),
+    "models fetch": Command(
+        "fetch_model", settings.Fetch, "Download a published model.", positional="name"
+    ),
+    "models import": Command(
+        "import_model", settings.Import, "Give a model a name.", positional="model"
+    ),
+    "models export": Command(
+        "export_model", settings.Export, "Write a model as an R model folder.", positional="model"
+    ),
 }
-_GROUPS = {"discover": "Find cell states and ecotypes, and save them as a model."}
+_GROUPS = {
+    "discover": "Find cell states and ecotypes, and save them as a model.",
+    "recover": "Find a model's states and ecotypes in new data.",
+    "models": "List, fetch, import and export models.",
+}
 #: The options that a user looks for first.
-_FIRST = ("config", "matrix", "annotation", "output")
+_FIRST = ("config", "model", "matrix", "annotation", "output")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -70,6 +93,10 @@ def _add_options(parser: argparse.ArgumentParser, command: Command) -> None:
             how["metavar"] = (
                 names["metavar"] or "|".join(_choices(field.annotation)) or name.upper()
             )
+        if default is False and names["metavar"]:
+            how |= {"nargs": "?", "const": True}
+        if name in getattr(command.settings, "repeatable", ()):
+            how["action"] = "append"
         parser.add_argument(*flags, default=argparse.SUPPRESS, help=text.replace("%", "%%"), **how)
 
 

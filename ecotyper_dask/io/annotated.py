@@ -1,8 +1,10 @@
 """AnnData: in memory, as h5ad, or as Zarr. Only `obs` and `var` are loaded whole."""
 
+import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +14,27 @@ from scipy import sparse
 
 from ecotyper_dask.errors import InputError, nearest, reading
 from ecotyper_dask.io.digest import digest, file_digest
+from ecotyper_dask.io.names import ENSEMBL, plain_spelling
 from ecotyper_dask.io.source import Rows, Source, compressed_rows, dense_rows
 from ecotyper_dask.io.store import MARK
 
+log = logging.getLogger(__name__)
+
 Opener = Callable[[], AbstractContextManager[Any]]
+_SYMBOL_COLUMNS = ("genesymbol", "symbol", "featurename", "genename", "hgncsymbol")
+
+
+def _gene_names(var: pd.DataFrame) -> list[str]:
+    """The names, or the symbols beside them where they are Ensembl IDs."""
+    names = [str(gene) for gene in var.index]
+    column = next((c for c in var if plain_spelling(str(c)) in _SYMBOL_COLUMNS), None)
+    if column is None or sum(bool(ENSEMBL.match(name)) for name in names) <= len(names) / 2:
+        return names
+    log.info("The genes are Ensembl IDs, so their symbols are taken from %r", column)
+    return [
+        str(new) if pd.notna(new) and new else old
+        for old, new in zip(names, var[column], strict=True)
+    ]
 
 
 def _require_layer(name: object, layer: str | None, available: list[str]) -> str:
@@ -56,18 +75,20 @@ def _open(path: Path, layer: str | None, opener: Opener, form: str) -> Source:
         }
         chosen = _require_layer(path, layer, [key for key, at in places.items() if at in root])
         obs = read_elem(root["obs"])
-        genes = [
-            str(gene) for gene in read_elem(root["raw/var" if chosen == "raw" else "var"]).index
-        ]
+        genes = _gene_names(read_elem(root["raw/var" if chosen == "raw" else "var"]))
         matrix = root[places[chosen]]
         encoding = matrix.attrs.get("encoding-type", "array").removesuffix("_matrix")
         is_sparse = encoding in ("csr", "csc")
         shape = _check_shape(path, matrix.attrs["shape"] if is_sparse else matrix.shape, obs, genes)
         in_place = chosen == "X" and MARK in root.attrs
 
-    def rows() -> Iterator[Rows]:
+    def rows(_: Path) -> Iterator[Rows]:
         with reading(path, form), opener() as root:
             yield from _stream(root[places[chosen]], encoding, shape, genes)
+
+    def extra(group: str, key: str) -> Any:
+        with reading(path, form), opener() as root:
+            return read_elem(root[group][key]) if key in root.get(group, ()) else None
 
     return Source(
         str(path),
@@ -77,6 +98,7 @@ def _open(path: Path, layer: str | None, opener: Opener, form: str) -> Source:
         lambda: file_digest(path) + ("" if chosen == "X" else f":{chosen}"),
         is_sparse,
         path if in_place else None,
+        extra,
     )
 
 
@@ -98,17 +120,14 @@ def from_anndata(adata: Any, layer: str | None) -> Source:
         if adata.is_view:
             raise InputError(f"{name} is a view of a file. Pass `adata.to_memory()` instead.")
         # The caller may have changed the labels since opening the file.
-        source = open_h5ad(Path(adata.filename), layer)
-        return Source(
-            source.name, adata.obs, source.genes, source.rows, source.hash_content, source.sparse
-        )
+        return replace(open_h5ad(Path(adata.filename), layer), columns=adata.obs)
     holders = {"X": adata, "raw": adata.raw}
     available = [
         key for key, holder in holders.items() if holder is not None and holder.X is not None
     ]
     chosen = _require_layer(name, layer, [*available, *adata.layers])
     matrix = holders[chosen].X if chosen in holders else adata.layers[chosen]
-    genes = [str(gene) for gene in holders.get(chosen, adata).var_names]
+    genes = _gene_names(holders.get(chosen, adata).var)
     is_sparse = sparse.issparse(matrix)
     encoding = matrix.format if is_sparse else "array"
     parts = vars(matrix) if is_sparse else np.asarray(matrix)
@@ -116,7 +135,8 @@ def from_anndata(adata: Any, layer: str | None) -> Source:
         name,
         adata.obs,
         None if encoding == "csc" else genes,
-        lambda: _stream(parts, encoding, matrix.shape, genes),
+        lambda _: _stream(parts, encoding, matrix.shape, genes),
         lambda: digest(matrix if is_sparse else parts, adata.obs_names, np.array(genes)),
         is_sparse,
+        extra=lambda group, key: getattr(adata, group).get(key),
     )

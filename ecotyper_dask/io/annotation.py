@@ -29,6 +29,7 @@ _ROLES = {
         "patientid",
         "origident",
     ),
+    "slide": ("libraryid", "slide", "sample", "sampleid", "origident"),
 }
 
 
@@ -42,7 +43,9 @@ def load_table(table: Any, what: str) -> tuple[pd.DataFrame, str]:
     return read_table(existing(table)), str(table)
 
 
-def join_by_id(table: pd.DataFrame, name: str, ids: pd.Index) -> pd.DataFrame:
+def join_by_id(
+    table: pd.DataFrame, name: str, ids: pd.Index, *, spare_rows_expected: bool = False
+) -> pd.DataFrame:
     """The table's rows in the order of `ids`. Its IDs are the column `ID`, or else the first."""
     key = next((column for column in table if plain_spelling(column) == "id"), table.columns[0])
     own = unique_ids(table[key], name)
@@ -56,7 +59,7 @@ def join_by_id(table: pd.DataFrame, name: str, ids: pd.Index) -> pd.DataFrame:
         log.info(
             "%s has no row for %s columns: %s", name, f"{(found < 0).sum():,}", some(ids[found < 0])
         )
-    if len(spare := np.setdiff1d(np.arange(len(own)), found)):
+    if not spare_rows_expected and len(spare := np.setdiff1d(np.arange(len(own)), found)):
         log.info(
             "%s has %s rows that match no column: %s", name, f"{len(spare):,}", some(own[spare])
         )
@@ -92,9 +95,9 @@ class Annotation:
             raise InputError(f"{self.name}: has no column {wanted!r} for {option}. {hint}")
         return str(self.table.columns[at])
 
-    def find(self, role: str, given: str | None) -> str | None:
-        """The column of cell types or of samples, if there is one."""
-        option = "--" + role.replace(" ", "-")
+    def find(self, role: str, given: str | None, option: str = "") -> str | None:
+        """The column of cell types, samples or slides, if there is one."""
+        option = option or "--" + role.replace(" ", "-")
         if given is not None:
             return self.column(given, option)
         for spelling in _ROLES[role]:

@@ -14,7 +14,7 @@ S = TypeVar("S", bound=Options)
 MAX_BYTES = 100_000
 _SECTIONS = ("default", "Input", "Output", "Pipeline settings")
 _SKIP = "Pipeline steps to skip"
-_INPUTS = ("matrix", "annotation", "fractions", "gene_map", "signature", "cluster")
+_INPUTS = ("matrix", "model", "annotation", "fractions", "gene_map", "signature", "cluster")
 
 
 class _Loader(yaml.BaseLoader):

@@ -98,7 +98,7 @@ def wrong_width(path: Path, number: int, found: int, layout: Layout) -> InputErr
     )
 
 
-def read_table(path: Path) -> pd.DataFrame:
+def read_table(path: Path, *, headed: bool = True) -> pd.DataFrame:
     """A table with every value as text, so that `007` and `NA` stay as they are."""
     with reading(path, "a delimited table"):
         layout = find_layout(path)
@@ -110,6 +110,8 @@ def read_table(path: Path) -> pd.DataFrame:
             if len(row) < width or any(row[width:]):
                 raise wrong_width(path, number, len(row), layout)
             rows.append([seen.setdefault(field, field) for field in row[:width]])
+    if not headed:
+        return pd.DataFrame([layout.header, *rows], dtype=object)
     table = pd.DataFrame(rows, columns=layout.header, dtype=object)
     table = table.loc[:, [bool(name) or table.iloc[:, i].any() for i, name in enumerate(table)]]
     if table.columns.has_duplicates:

@@ -23,6 +23,6 @@ def from_frame(frame: pd.DataFrame, name: str = "The DataFrame") -> Source:
         name,
         pd.DataFrame(index=frame.columns),
         None,
-        lambda: dense_rows(values, genes),
+        lambda _: dense_rows(values, genes),
         lambda: digest(values, frame.index, frame.columns),
     )

@@ -82,9 +82,9 @@ class _Survey:
         self.genes += [genes[i] for i in chosen]
         return chosen
 
-    def by_columns(self, genes: list[str]) -> Iterator[Any]:
+    def by_columns(self, folder: Path, genes: list[str]) -> Iterator[Any]:
         chosen, totals, done = self._chosen(genes), np.zeros(len(genes)), 0
-        for rows in self.source.rows():
+        for rows in self.source.rows(folder):
             n = rows.values.shape[0]
             block = self._look(rows.values, self.totals[done : done + n], totals)
             done += n
@@ -93,7 +93,7 @@ class _Survey:
 
     def by_genes(self, folder: Path) -> Iterator[Any]:
         transposer, gene_totals = Transposer(folder, len(self.totals)), []
-        for values, genes in self.source.rows():
+        for values, genes in self.source.rows(folder):
             totals = np.zeros(values.shape[0])
             block, chosen = self._look(values, totals, self.totals), self._chosen(genes or [])
             transposer.add(block if len(chosen) == len(totals) else block[chosen])
@@ -211,7 +211,7 @@ def write_store(
         blocks = (
             survey.by_genes(partial.parent)
             if source.genes is None
-            else survey.by_columns(source.genes)
+            else survey.by_columns(partial.parent, source.genes)
         )
         _write_matrix(root, blocks, len(source.columns), source.sparse)
         _write_names(root, "var", survey.genes)

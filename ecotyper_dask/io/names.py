@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+ENSEMBL = re.compile(r"ENS[A-Z]*G\d{6}")
 _NOT_IN_R_NAMES = re.compile(r"[^\w.]")
 _NEEDS_PREFIX = re.compile(r"[\W\d_](?<!\.)|\.\d|$")
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
@@ -51,6 +52,12 @@ class NumberReader:
                 "Mend the value, or remove the row or column if it holds text."
             )
         return values
+
+    def read_column(self, column: pd.Series) -> NDArray[np.float64]:
+        if pd.api.types.is_numeric_dtype(column):
+            return np.asarray(column.astype(float))
+        texts = pa.array(column.astype(str).tolist(), pa.string())
+        return self.read(texts, lambda i: f"row {column.index[i]!r}, column {column.name!r}")
 
     def finish(self) -> None:
         if "comma" in self.seen and ("point" in self.seen or "decimal comma" not in self.seen):

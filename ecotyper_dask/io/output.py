@@ -21,17 +21,20 @@ log = logging.getLogger(__name__)
 RECORD, CHECKPOINTS, PREVIOUS = "run.json", "checkpoints", "previous"
 _OURS = re.compile(
     rf"({CHECKPOINTS}|{PREVIOUS}|Ecotypes|model\.zarr|run\.json|report\.html|rank_data\.txt|rank_plot\.\w+"
-    r"|(cophenetic|assignments|samples|coverage|skipped)\.tsv|(state|ecotype)_abundances\.txt|Ecotype)",
+    r"|(cophenetic|assignments|samples|coverage)\.tsv|(state|ecotype)_abundances\.txt|Ecotype)",
     re.IGNORECASE,
 )
 
 
+def safe_name(name: str) -> str:
+    """A name that any file system takes as one folder: the name itself, wherever that will do."""
+    text = re.sub(r'[\x00-\x1f/\\:*?"<>|]|^[. ]|[. ]$', "_", name)
+    return text.encode(errors="replace")[:120].decode(errors="ignore") or "_"
+
+
 def folder_names(names: Iterable[str]) -> dict[str, str]:
-    """A safe and distinct folder for each name: the name itself, wherever that will do."""
-    safe = {}
-    for name in names:
-        text = re.sub(r'[\x00-\x1f/\\:*?"<>|]|^[. ]|[. ]$', "_", name)
-        safe[name] = text.encode()[:120].decode(errors="ignore") or "_"
+    """A safe and distinct folder for each cell type."""
+    safe = {name: safe_name(name) for name in names}
     taken: set[str] = set()
     for name in sorted(safe, key=lambda name: (safe[name] != name, name)):
         while safe[name].casefold() in taken or _OURS.fullmatch(safe[name]):

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from ecotyper_dask.errors import InputError
-from ecotyper_dask.io import annotated, frames
+from ecotyper_dask.io import annotated, frames, tenx
 from ecotyper_dask.io.source import Source
 from ecotyper_dask.io.text_matrix import open_text
 
@@ -19,17 +19,29 @@ _TEXT = (".txt", ".tsv", ".csv", ".tab")
 _READERS: dict[str, Callable[[Path, str | None], Source]] = {
     ".h5ad": annotated.open_h5ad,
     ".zarr": annotated.open_zarr,
+    ".h5": tenx.open_h5,
+    ".mtx": tenx.open_mtx,
 }
+
+
+def absolute(path: Path) -> Path:
+    """Without `.` and `..`, though a link keeps its own name."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
 
 
 def split_name(path: Path) -> tuple[str, str]:
     """The name of a matrix and its format: `a.b.TXT.gz` gives `a.b` and `.txt`."""
-    path = Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its own name)
+    path = absolute(path)
     bare = path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path
     if bare.suffix.lower() in (*_TEXT, *_READERS):
         return bare.stem, bare.suffix.lower()
     is_zarr = (path / "zarr.json").is_file() or (path / ".zgroup").is_file()
     return bare.name, ".zarr" if is_zarr else ""
+
+
+def matrix_name(matrix: Any) -> str:
+    """What to call a matrix's results."""
+    return split_name(Path(matrix))[0] if isinstance(matrix, str | os.PathLike) else "matrix"
 
 
 def existing(path: str | os.PathLike[str]) -> Path:
@@ -54,7 +66,12 @@ def open_matrix(matrix: Any, layer: str | None = None) -> Source:
     path = existing(matrix)
     reader = _READERS.get(split_name(path)[1])
     if reader is None and path.is_dir():
-        raise InputError(f"{path}: a folder, but not a Zarr store. Name the matrix file in it.")
+        if len(found := tenx.mtx_in(path)) != 1:
+            raise InputError(
+                f"{path}: a folder, but neither Zarr nor one 10x matrix. Name the matrix file"
+                " in it."
+            )
+        return tenx.open_mtx(found[0])
     return reader(path, layer) if reader else open_text(path)
 
 

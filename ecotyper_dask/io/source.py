@@ -29,11 +29,13 @@ class Source:
     columns: pd.DataFrame  #: a row for each cell or sample, indexed by ID
     #: None where the file has genes in rows, which are then named as they stream past.
     genes: list[str] | None
-    rows: Callable[[], Iterable[Rows]]
+    rows: Callable[[Path], Iterable[Rows]]  #: given a folder for any temporary files
     hash_content: Callable[[], str]
     sparse: bool = False
     #: Set where the file is a store already, which is read in place.
     store: Path | None = None
+    #: An element of AnnData's `obsm` or `uns`, or None.
+    extra: Callable[[str, str], Any] = lambda group, key: None
 
     def __post_init__(self) -> None:
         self.columns = self.columns.set_axis(unique_ids(self.columns.index, self.name))

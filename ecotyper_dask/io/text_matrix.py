@@ -126,4 +126,6 @@ def open_text(path: Path) -> Source:
             f"{layout.header_line}). Name it, or remove it."
         )
     columns = pd.DataFrame(index=layout.header[1:])
-    return Source(str(path), columns, None, lambda: _rows(path, layout), lambda: file_digest(path))
+    return Source(
+        str(path), columns, None, lambda _: _rows(path, layout), lambda: file_digest(path)
+    )

@@ -48,9 +48,14 @@ def _started(path: Path, header: pd.Index, r_style: bool) -> Iterator[BinaryIO]:
 
 
 def write_table(
-    table: pd.DataFrame, path: Path, *, r_style: bool = True, index: bool = False
+    table: pd.DataFrame, path: Path, *, r_style: bool = True, index: bool = False, key: str = ""
 ) -> None:
-    """R's style quotes text, writes NA for gaps, and gives row names no field in the header."""
+    """R's style quotes text, writes NA for gaps, and gives row names no field in the header.
+
+    `key` writes the row names, and repeats them as a first column of that name.
+    """
+    if key:
+        table, index = pd.concat([table.index.to_series(name=key), table], axis=1), True
     step = _VALUES // table.shape[1] + 1
     with _started(path, table.columns, r_style) as file:
         for start in range(0, len(table), step):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -83,6 +83,16 @@ class Model:
     def members(self) -> pd.Series:
         """The ecotype of each (cell type, state) that has one."""
         return self.ecotypes.set_index(["CellType", "State"])["Ecotype"]
+
+    def with_candidates(self) -> "Model":
+        """With every candidate as an ecotype, under its initial name if it had no other."""
+        table = self.candidates
+        return replace(
+            self,
+            candidates=table.assign(
+                Ecotype=table["Ecotype"].where(table["Ecotype"].notna(), table["InitialEcotype"])
+            ),
+        )
 
     def summary(self) -> pd.DataFrame:
         rows = {name: (len(m.genes), m.rank, len(m.states)) for name, m in self.cell_types.items()}

@@ -1,7 +1,6 @@
 """A model as Zarr, in a layout that `xarray.open_zarr` reads."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,6 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 from ecotyper_dask.errors import InputError, reading
 from ecotyper_dask.io.atomic import atomically
 from ecotyper_dask.io.digest import digest
-from ecotyper_dask.io.readers import existing
 from ecotyper_dask.model.model import CANDIDATE_COLUMNS, CellTypeModel, Model, posneg_names
 
 MARK = "ecotyper-dask-model"
@@ -108,9 +106,3 @@ def read_model(path: Path) -> Model:
     candidates = pd.DataFrame(description["candidates"], columns=CANDIDATE_COLUMNS)
     candidates = candidates.astype({"Score": float, "PValue": float})
     return Model(description["name"], cell_types, candidates, description["provenance"])
-
-
-def load_model(path: str | os.PathLike[str]) -> Model:
-    """Open a saved model, or the one in a discovery's output folder."""
-    folder = existing(path)
-    return read_model(folder / "model.zarr" if (folder / "model.zarr").exists() else folder)

@@ -20,10 +20,10 @@ def _disagreements(
     total = squares = 0.0
     for i in range(n):
         row = distances[i]
-        for restart in labels:
-            own = restart[i]
+        for restart in range(len(labels)):
+            own = labels[restart, i]
             for j in range(n):
-                row[j] += restart[j] != own
+                row[j] += labels[restart, j] != own
         for j in range(i):
             total += sizes[i] * sizes[j] * row[j]
             squares += sizes[i] * sizes[j] * row[j] ** 2

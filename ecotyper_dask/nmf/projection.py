@@ -16,7 +16,8 @@ Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Loss = Literal["kl", "frobenius"]
 
-_WARM_UP = 2
+#: Multiplicative steps before Newton's, which are cheaper and bring the start near the optimum.
+_WARM_UP = 4
 _MAX_STEPS = 100
 #: Newton's method squares its error, so what remains after a step this small is negligible.
 _LAST_STEP = 1e-3
@@ -81,10 +82,10 @@ def nnls(gram: Doubles, b: Doubles, x: Doubles, free: NDArray[np.intp], work: Do
 
 
 @reordering_kernel
-def _dot(a: Floats, b: Floats) -> float:
+def _dot(rows: Floats, j: int, values: Floats) -> float:
     total = np.float32(0)
-    for i in range(len(a)):
-        total += a[i] * b[i]
+    for i in range(len(values)):
+        total += rows[j, i] * values[i]
     return float(total)
 
 
@@ -94,9 +95,9 @@ def _mix(rows: Floats, weights: Doubles, out: Floats) -> None:
         out[i] = 0
     for j in range(len(rows)):
         if weights[j] != 0:
-            weight, row = np.float32(weights[j]), rows[j]
+            weight = np.float32(weights[j])
             for i in range(len(out)):
-                out[i] += weight * row[i]
+                out[i] += weight * rows[j, i]
 
 
 @reordering_kernel
@@ -109,50 +110,57 @@ def _pull(v: Floats, fitted: Floats, change: Floats, step: np.float32) -> float:
 
 
 @reordering_kernel
+def _curvature(
+    rows: Floats, weights: Floats, p: Doubles, gradient: Doubles, scaled: Floats, hessian: Doubles
+) -> None:
+    """The Hessian, without the states at zero that the gradient holds there."""
+    for j in range(len(rows)):
+        moving = p[j] > 0 or gradient[j] < 0
+        if moving:
+            for i in range(len(scaled)):
+                scaled[i] = rows[j, i] * weights[i]
+        for other in range(j + 1):
+            both = moving and (p[other] > 0 or gradient[other] < 0)
+            hessian[j, other] = hessian[other, j] = _dot(rows, other, scaled) if both else 0
+        hessian[j, j] = hessian[j, j] * (1 + _RIDGE) + 1e-12
+
+
+@reordering_kernel
 def _minimise(positive: Floats, negative: Floats, z: Floats) -> Doubles:
     k, genes = positive.shape
     found = np.zeros((len(z), k))
-    rows = np.empty((k, genes), np.float32)
-    v, fitted, ratio, scaled = np.empty((4, genes), np.float32)
-    gradient, b, x = np.empty((3, k))
+    # Genes of no weight round the length up to whole vectors, which spares the scalar remainders.
+    length = -(-genes // 32) * 32
+    rows, v = np.ones((k, length), np.float32), np.zeros(length, np.float32)
+    fitted, ratio, scaled = v.copy(), v.copy(), v.copy()
+    p, gradient, b, x = np.empty(k), np.empty(k), np.empty(k), np.empty(k)
     hessian, work, free = np.zeros((k, k)), np.empty((k + 1, k)), np.empty(k, np.intp)
     for column in range(len(z)):
-        signed, p = z[column], found[column]
         mass = np.float32(0)
         for i in range(genes):
-            mass += abs(signed[i])
+            mass += abs(z[column, i])
         if mass == 0:
             continue
         for i in range(genes):
-            v[i] = abs(signed[i]) / mass
+            v[i] = abs(z[column, i]) / mass
         for j in range(k):
             p[j] = 1 / k
-            row, up, down = rows[j], positive[j], negative[j]
             for i in range(genes):
-                high, low = up[i], down[i]
-                row[i] = high if signed[i] > 0 else low
+                high, low = positive[j, i], negative[j, i]
+                rows[j, i] = high if z[column, i] > 0 else low
         for step in range(_MAX_STEPS):
             _mix(rows, p, fitted)
-            for i in range(genes):
+            for i in range(length):
                 ratio[i] = v[i] / fitted[i]
             for j in range(k):
-                gradient[j] = 1 - _dot(rows[j], ratio)
+                gradient[j] = 1 - _dot(rows, j, ratio)
             if step < _WARM_UP:
                 for j in range(k):
                     p[j] *= max(1 - gradient[j], 1e-3) ** 2
                 continue
-            for i in range(genes):
+            for i in range(length):
                 ratio[i] /= fitted[i]
-            # A state at zero that the gradient holds there sits this step out.
-            for j in range(k):
-                moving, row = p[j] > 0 or gradient[j] < 0, rows[j]
-                if moving:
-                    for i in range(genes):
-                        scaled[i] = row[i] * ratio[i]
-                for other in range(j + 1):
-                    both = moving and (p[other] > 0 or gradient[other] < 0)
-                    hessian[j, other] = hessian[other, j] = _dot(scaled, rows[other]) if both else 0
-                hessian[j, j] = hessian[j, j] * (1 + _RIDGE) + 1e-12
+            _curvature(rows, ratio, p, gradient, scaled, hessian)
             for j in range(k):
                 x[j], b[j] = p[j], -gradient[j]
                 for other in range(k):
@@ -165,15 +173,15 @@ def _minimise(positive: Floats, negative: Floats, z: Floats) -> Doubles:
                 descent, growth = descent + gradient[j] * x[j], growth + x[j]
             _mix(rows, x, scaled)
             # The logarithm is a wall near zero: stop short of where the slope has turned steep.
-            share = 1.0
-            while share > 1e-3 and (
-                growth - _pull(v, fitted, scaled, np.float32(share)) > 1e-6 - descent / 2
-            ):
+            share, tolerated = 1.0, 1e-6 - descent / 2
+            while share > 1e-3 and growth - _pull(v, fitted, scaled, np.float32(share)) > tolerated:
                 share *= 0.7
             for j in range(k):
                 p[j] = max(p[j] + share * x[j], 0)
             if share == 1 and largest < _LAST_STEP and steepest > -0.01:
                 break
+        for j in range(k):
+            found[column, j] = p[j]
     return found
 
 
@@ -182,13 +190,13 @@ def _least_squares(positive: Floats, negative: Floats, gram: Doubles, z: Floats)
     k = len(gram)
     found, b = np.zeros((len(z), k)), np.empty(k)
     work, free = np.empty((k + 1, k)), np.empty(k, np.intp)
-    up, down = np.empty((2, z.shape[1]), np.float32)
+    up, down = np.empty(z.shape[1], np.float32), np.empty(z.shape[1], np.float32)
     for column in range(len(z)):
         for i in range(len(up)):
             up[i] = max(z[column, i], np.float32(0))
             down[i] = up[i] - z[column, i]
         for j in range(k):
-            b[j] = _dot(positive[j], up) + _dot(negative[j], down)
+            b[j] = _dot(positive, j, up) + _dot(negative, j, down)
         nnls(gram, b, found[column], free, work)
     return found
 

@@ -181,5 +181,5 @@ class Panel:
             across, down = np.array(legend.get_window_extent().size) / self.figure.dpi
             if x + across > self.left + width:
                 x, y, tallest = self.left, y - tallest - 0.1, 0
-            legend.set_bbox_to_anchor(_at(self.figure, x, y))
+            legend.set_bbox_to_anchor(_at(self.figure, x, y), self.figure.transFigure)
             x, tallest = x + across + 0.25, max(tallest, down)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ecotyper_dask.report.heatmap import Bar, Panel, annotation_bars
 from ecotyper_dask.report.style import EXPRESSION, FONT, blank, figure, notice, short, state_colours
-from ecotyper_dask.results import Discovery, Result
+from ecotyper_dask.results import Discovery, Recovery, Result
 
 _NAMED_MARKERS = 45
 #: Cells averaged for each column drawn, so that dropout does not hide the pattern.
@@ -118,29 +118,37 @@ def _smoothed(values: pd.DataFrame, states: pd.Series) -> NDArray[np.float64]:
 
 @figure
 def plot_states(result: Result, cell_type: str) -> Figure:
-    """A cell type's markers in the cells or samples assigned to its states."""
+    """A cell type's markers in the cells or samples assigned to its states.
+
+    For a recovery, the model's own fold changes stand beside them.
+    """
     own = result.states[cell_type]
     values, colours = own.heatmap, state_colours(own.model.states.index)
     if values.empty:
         return notice(cell_type, f"no {result.noun} were assigned to a state with markers")
     rows = own.model.markers["State"].loc[values.index]
     columns = own.labels["State"].loc[values.columns].astype(str)
-    cells, assigned = result.layout.cell_types is not None, own.labels["State"].notna().sum()
+    cells, assigned = result.noun != "samples", own.labels["State"].notna().sum()
     caption = f"{assigned:,} of {len(own.rows):,} {result.noun} assigned"
     caption += f"; {len(columns):,} shown" if len(columns) < assigned else ""
     caption += f", averaged over {_NEIGHBOURS} neighbours" if cells else ""
 
-    made, limit = blank(7, 6.5), 1 if cells else 2
-    panel = Panel(made, 1.3, 1.8, 4.4, 3.6)
-    shading = {"cmap": EXPRESSION, "vmin": -limit, "vmax": limit}
-    ax = panel.draw(
-        _smoothed(values, columns) if cells else values.to_numpy(), rows, columns, **shading
-    )
-    _name_markers(ax, rows, panel.width)
-    bars = [
-        Bar("State", columns, colours),
-        *annotation_bars(result.layout.annotation[result.layout.colour_bars], values.columns),
-    ]
+    beside_model = isinstance(result, Recovery)
+    made, limit = blank(7 + 1.35 * beside_model, 6.5), 1 if cells else 2
+    panel = first = Panel(made, 1.3 + 1.35 * beside_model, 1.8, 4.4, 3.6)
+    shown = _smoothed(values, columns) if cells else values.to_numpy()
+    ax = named = panel.draw(shown, rows, columns, cmap=EXPRESSION, vmin=-limit, vmax=limit)
+    annotation = result.layout.annotation[result.layout.colour_bars]
+    bars = [Bar("State", columns, colours), *annotation_bars(annotation, values.columns)]
     panel.top_bars(bars, f"{short(cell_type)}\n{caption}")
-    panel.legends({"Relative expression": ax.images[0]}, bars, 5)
+    scales = {"Relative expression": ax.images[0]}
+    if beside_model:
+        first, states = Panel(made, 1.3, 1.8, 1.25, 3.6), own.model.states
+        changes = own.model.fold_changes.loc[values.index, states.to_numpy()].to_numpy()
+        named = first.draw(changes, rows, states.index, cmap=EXPRESSION, vmin=-1.5, vmax=1.5)
+        bars[0] = Bar("State", states.index.to_series(), colours)
+        first.top_bars(bars[:1], f"Model\n{short(result.model.name, 20)}", named=False)
+        scales = {"Fold change in the model": named.images[0]} | scales
+    _name_markers(named, rows, first.width)
+    first.legends(scales, bars, 5 + 1.35 * beside_model)
     return made

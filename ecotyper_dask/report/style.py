@@ -44,8 +44,15 @@ def _palette(*names: str) -> list[str]:
     return [to_hex(colour) for name in names for colour in mpl.colormaps[name].colors]  # type: ignore[attr-defined]
 
 
-_STATES = _palette("tab10") + _palette("tab20")[1::2] + _palette("tab20b")
-_ECOTYPES = _palette("Set1")[:5] + _palette("Set1")[6:] + _palette("Dark2", "Set2")
+# No state or ecotype is grey, which stands for tissue and for gaps.
+_STATES = [
+    c for c in _palette("tab10") + _palette("tab20")[1::2] + _palette("tab20b") if c[1:3] != c[5:]
+]
+_ECOTYPES = (
+    [c for c in _palette("Set1") if c not in ("#ffff33", "#999999")]
+    + ["#00a5b5", "#c9b400", "#1b2a6b"]
+    + _palette("tab20b")[2::2]
+)
 _OTHERS = (
     _palette("Set3", "tab20b", "tab20c"),
     _palette("Paired", "tab20b", "tab20c"),

@@ -6,25 +6,20 @@ import pandas as pd
 
 from ecotyper_dask.io.output import folder_names
 from ecotyper_dask.io.writing import write_matrix, write_table
-from ecotyper_dask.results import Discovery, Result, States
+from ecotyper_dask.results import Discovery, Recovery, Result, SlideRecovery, States
 
 _EVIDENCE = ["MaxEcotype", "AssignmentP", "AssignmentQ", "AssignedToEcotypeStates", "Ecotype"]
-
-
-def _with_ids(table: pd.DataFrame, name: str = "ID") -> pd.DataFrame:
-    """The row names as a first column too, as R writes them."""
-    return pd.concat([table.index.to_series(name=name), table], axis=1)
 
 
 def _write_states(result: Result, states: States, folder: Path) -> None:
     assigned = states.labels.dropna().sort_values("State", kind="stable")
     write_matrix(states.abundances, folder / "state_abundances.txt")
-    write_table(_with_ids(assigned), folder / "state_assignment.txt", index=True)
-    write_table(_with_ids(states.model.markers, "Gene"), folder / "gene_info.txt", index=True)
+    write_table(assigned, folder / "state_assignment.txt", key="ID")
+    write_table(states.model.markers, folder / "gene_info.txt", key="Gene")
     write_matrix(states.heatmap.round(4), folder / "heatmap_data.txt")
     shown = states.heatmap.columns
     described = result.layout.annotation.loc[shown].drop(columns=["ID", *assigned], errors="ignore")
-    write_table(_with_ids(described.join(assigned)), folder / "heatmap_top_ann.txt", index=True)
+    write_table(described.join(states.labels.loc[shown]), folder / "heatmap_top_ann.txt", key="ID")
 
 
 def _write_ecotypes(result: Result, folder: Path) -> None:
@@ -38,7 +33,7 @@ def _write_ecotypes(result: Result, folder: Path) -> None:
     )
     write_table(result.model.ecotypes, folder / "ecotypes.txt")
     write_matrix(ecotypes.abundance, folder / "ecotype_abundance.txt")
-    write_table(_with_ids(assigned.iloc[order]), folder / "ecotype_assignment.txt", index=True)
+    write_table(assigned.iloc[order], folder / "ecotype_assignment.txt", key="ID")
 
 
 def _write_discovery(found: Discovery, folder: Path, folders: dict[str, str]) -> None:
@@ -53,8 +48,8 @@ def _write_discovery(found: Discovery, folder: Path, folders: dict[str, str]) ->
     write_table(found.model.candidates, folder / "Ecotypes" / "candidates.tsv", r_style=False)
     for name, quality in found.quality.items():
         states = found.states[name].model.states
-        table = _with_ids(quality, "InitialState").assign(
-            State=pd.Series(states.index, states.to_numpy())
+        table = quality.assign(State=pd.Series(states.index, states.to_numpy())).reset_index(
+            names="InitialState"
         )
         write_table(table, folder / folders[name] / "state_quality.tsv", r_style=False)
     found.model.save(folder / "model.zarr")
@@ -64,8 +59,16 @@ def write_tables(result: Result, folder: Path) -> None:
     folders = folder_names(result.states)
     write_table(result.assignments, folder / "assignments.tsv", r_style=False)
     write_table(result.samples, folder / "samples.tsv", r_style=False)
-    for name, states in result.states.items():
-        _write_states(result, states, folder / folders[name])
-    _write_ecotypes(result, folder / "Ecotypes")
+    if isinstance(result, SlideRecovery):
+        write_table(result.state_abundances, folder / "state_abundances.txt")
+        write_table(result.ecotype_abundances, folder / "ecotype_abundances.txt", index=True)
+    else:
+        for name, states in result.states.items():
+            _write_states(result, states, folder / folders[name])
+        _write_ecotypes(result, folder / "Ecotypes")
+    if isinstance(result, Recovery):
+        write_table(result.coverage.reset_index(), folder / "coverage.tsv", r_style=False)
+        for name, scores in result.z_scores.items():
+            write_table(scores.reset_index(), folder / folders[name] / "recovery_z_scores.txt")
     if isinstance(result, Discovery):
         _write_discovery(result, folder, folders)

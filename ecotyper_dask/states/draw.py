@@ -25,6 +25,6 @@ def spread_draw(
     return np.sort(shuffled[np.argsort(turn, kind="stable")[:size]])
 
 
-def heatmap_sample(n: int, seed: int) -> NDArray[np.intp]:
-    """Which of `n` columns a heatmap shows."""
-    return spread_draw(np.zeros(n, int), HEATMAP_COLUMNS, generator(seed, "heatmap"))
+def random_draw(n: int, size: int, seed: int, *purpose: str) -> NDArray[np.intp]:
+    """Up to `size` of `n` positions, in order."""
+    return np.sort(generator(seed, *purpose).permutation(n)[:size])

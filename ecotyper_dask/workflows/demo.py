@@ -53,6 +53,6 @@ def demo(*, client: Any = None, **options: Any) -> DemoResult:
     settings = resolve(Demo, options)
     atlas = Atlas(cells=3000, seed=settings.seed)
     found = discover_scrna(
-        atlas.to_anndata(), client=client, name="Demo", columns=["TrueEcotype"], **dict(settings)
+        atlas.to_anndata(), client=client, columns=["TrueEcotype"], **dict(settings)
     )
     return DemoResult(found, agreement(found, atlas.obs))

@@ -13,11 +13,12 @@ from ecotyper_dask.engine import checkpoints
 from ecotyper_dask.engine.checkpoints import Arrays
 from ecotyper_dask.errors import InputError, nearest
 from ecotyper_dask.io.names import match, plain_spelling
+from ecotyper_dask.model import library, published
 from ecotyper_dask.model.model import CellTypeModel, Model, posneg_names
 from ecotyper_dask.nmf.projection import project
 from ecotyper_dask.results import Layout, States
 from ecotyper_dask.states import markers, quality
-from ecotyper_dask.states.draw import generator, heatmap_sample
+from ecotyper_dask.states.draw import HEATMAP_COLUMNS, generator, random_draw
 from ecotyper_dask.states.rank import choose_rank, ranks_to_fit
 from ecotyper_dask.states.standardise import Floats
 from ecotyper_dask.workflows.fits import Fits
@@ -80,6 +81,18 @@ class Search:
     fixed: dict[str, int] = field(default_factory=dict)
     dimensions: dict[str, int] = field(default_factory=dict)
     curves: dict[str, pd.Series] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.settings.name in published.NAMES:
+            raise InputError(
+                f"{self.settings.name!r} is the name of a published model. Choose another --name."
+            )
+        if self.settings.name:
+            library.check_name(self.settings.name, self._origin, overwrite=self.settings.replace)
+
+    @property
+    def _origin(self) -> str | None:
+        return None if self.run.output is None else str(self.run.output.resolve())
 
     def check_ranks(self, sizes: Mapping[str, int]) -> None:
         """Match `--ranks` to the cell types, which have so many columns each."""
@@ -152,7 +165,10 @@ class Search:
     ) -> dict[str, Fitted]:
         """Label the drawn columns, find the markers, and apply the quality filter."""
         shown = {
-            name: heatmap_sample(prepared[name].shape[0], self.settings.seed) for name in bases
+            name: random_draw(
+                prepared[name].shape[0], HEATMAP_COLUMNS, self.settings.seed, "heatmap"
+            )
+            for name in bases
         }
         jobs = [
             (prepared[name].path, genes[name], basis, shown[name]) for name, basis in bases.items()
@@ -212,4 +228,9 @@ class Search:
             frozenset(self.fixed),
         )
         self.run.publish(found)
+        if self.settings.name and models:
+            library.register(
+                found.model, self.settings.name, self._origin, overwrite=self.settings.replace
+            )
+            log.info("The name %r now stands for this model", self.settings.name)
         return found

@@ -63,21 +63,35 @@ def describe_cells(
         )
     sample = (annotation.require if need_samples else annotation.find)("sample", settings.sample)
     return replace(
-        layout, cell_types=types, samples=None if sample is None else annotation.labels(sample)
+        layout,
+        cell_types=types,
+        samples=None if sample is None else annotation.labels(sample),
+        noun="cells",
     )
 
 
 def exclude(layout: Layout, columns: NDArray[np.bool_], reason: str) -> Layout:
+    columns = columns & usable(layout)
     if not columns.any():
         return layout
     log.info(
-        "Left out %s columns (%s): %s",
+        "Left out %s %s (%s): %s",
         f"{columns.sum():,}",
+        layout.noun,
         reason,
         some(layout.annotation.index[columns]),
     )
     earlier: Any = None if layout.excluded is None else layout.excluded.to_numpy(object)
     return replace(layout, excluded=pd.Categorical(np.where(columns, reason, earlier)))
+
+
+def with_exclusions(table: pd.DataFrame, layout: Layout) -> pd.DataFrame:
+    """A table of the input's columns, in which those left out have that as their `Reason`."""
+    if layout.excluded is None:
+        return table
+    return table.assign(
+        Reason=np.where(usable(layout), table["Reason"], layout.excluded.to_numpy(object))
+    )
 
 
 def usable(layout: Layout) -> NDArray[np.bool_]:

@@ -12,7 +12,7 @@ from ecotyper_dask.engine import checkpoints
 from ecotyper_dask.engine.checkpoints import Arrays
 from ecotyper_dask.settings import Discovery
 from ecotyper_dask.states import genes as gene_filters
-from ecotyper_dask.states.draw import generator, spread_draw
+from ecotyper_dask.states.draw import random_draw
 from ecotyper_dask.states.quality import repeated_share
 from ecotyper_dask.states.standardise import Floats, Moments, power_sums
 from ecotyper_dask.workflows.inputs import Matrix, Rows
@@ -117,12 +117,11 @@ def prepare(
     to_test = {}
     if settings.filter_genes == "cell type specific":
         for name, (matrix, rows) in columns.items():
-            rng = generator(settings.seed, "gene filter", name)
             if len(rows):
-                to_test[name] = (
-                    matrix,
-                    rows[spread_draw(np.zeros(len(rows), int), gene_filters.TESTED_CELLS, rng)],
+                tested = random_draw(
+                    len(rows), gene_filters.TESTED_CELLS, settings.seed, "gene filter", name
                 )
+                to_test[name] = matrix, rows[tested]
         if len(to_test) == 1:
             log.info("With one cell type there is none to compare it with, so all genes are kept")
             to_test = {}

@@ -5,10 +5,10 @@ import os
 import platform
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -52,8 +52,10 @@ def _described(value: Any) -> Any:
 class Run:
     """The folder and the cluster start on first use, so that bad input is refused before either."""
 
-    def __init__(self, command: str, settings: Analysis, client: Any, stack: ExitStack) -> None:
-        self.settings, self._client, self._stack = settings, client, stack
+    def __init__(
+        self, command: str, settings: Analysis, connect: Callable[[], Any], stack: ExitStack
+    ) -> None:
+        self.settings, self._connect, self._stack = settings, connect, stack
         self._started = time.monotonic()
         self.record: dict[str, Any] = {
             "command": command,
@@ -82,10 +84,13 @@ class Run:
     @cached_property
     def engine(self) -> Engine:
         folder = self.folder
-        client = callers_client(self._client) or self._stack.enter_context(
-            local_client(self.settings.threads)
-        )
-        return Engine(client, folder)
+        return Engine(self._connect(), folder)
+
+    def within(self, name: str) -> "Run":
+        """A run on the same cluster, with a record of its own and a folder within this one's."""
+        inner = Run(self.record["command"], self.settings, self._connect, self._stack)
+        inner.output = self.output and self.output / output.safe_name(name)
+        return inner
 
     def note_input(self, role: str, table: Any) -> None:
         """Fingerprint a table that the user gave."""
@@ -142,4 +147,9 @@ class Run:
 def start(command: str, settings: Analysis, client: Any) -> Iterator[Run]:
     # Tasks are the unit of parallel work, so each gets one BLAS thread.
     with reporting(settings.quiet), threadpool_limits(1, "blas"), ExitStack() as stack:
-        yield Run(command, settings, client, stack)
+
+        @cache
+        def connect() -> Any:
+            return callers_client(client) or stack.enter_context(local_client(settings.threads))
+
+        yield Run(command, settings, connect, stack)

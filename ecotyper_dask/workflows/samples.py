@@ -1,5 +1,6 @@
 """From labelled columns to samples and their ecotypes."""
 
+import logging
 from collections.abc import Mapping
 
 import pandas as pd
@@ -7,9 +8,13 @@ import pandas as pd
 from ecotyper_dask.ecotypes.assignment import assign_samples, ecotype_abundance
 from ecotyper_dask.ecotypes.communities import SMALL_COHORT, Communities, find_communities
 from ecotyper_dask.ecotypes.profiles import Profiles, cell_shares
+from ecotyper_dask.model.model import Model
 from ecotyper_dask.results import Layout, SampleEcotypes, States
 from ecotyper_dask.settings import Ecotypes
 from ecotyper_dask.states.draw import generator
+from ecotyper_dask.workflows.inputs import with_exclusions
+
+log = logging.getLogger(__name__)
 
 
 def sample_ids(layout: Layout) -> pd.Index:
@@ -42,6 +47,8 @@ def without_ecotypes(layout: Layout, note: str, profiles: Profiles | None = None
 def with_ecotypes(layout: Layout, profiles: Profiles, members: pd.Series) -> SampleEcotypes:
     table = assign_samples(profiles, members, test=layout.cell_types is None)
     table.loc[profiles.abundance.isna().all(), "Reason"] = "it has no state in any cell type"
+    if layout.cell_types is None:
+        table = with_exclusions(table, layout)
     return SampleEcotypes(table, ecotype_abundance(profiles.abundance, members), profiles)
 
 
@@ -73,3 +80,45 @@ def discover_ecotypes(
             f"no cluster of states reached p ≤ {settings.ecotype_p:g} (see Ecotypes/candidates.tsv)"
         )
     return communities, without_ecotypes(layout, note, profiles)
+
+
+def recoverable_members(model: Model, states: Mapping[str, States]) -> tuple[pd.Series, str]:
+    """The states of the ecotypes that can be recovered, or the reason that none can.
+
+    Half of the cell types must have been recovered: of all the ecotypes', and of each one's own.
+    """
+    table, members = model.ecotypes, model.members
+    if members.empty:
+        hint = "; --candidates recovers its candidates" if len(model.candidates) else ""
+        return members, "the model has none" + hint
+    types = table.assign(Found=table["CellType"].isin(list(states))).drop_duplicates(
+        ["Ecotype", "CellType"]
+    )
+    overall, each = (
+        types.drop_duplicates("CellType")["Found"],
+        types.groupby("Ecotype")["Found"].mean(),
+    )
+    if overall.mean() < 0.5 or (each < 0.5).all():
+        return (
+            members.iloc[:0],
+            (
+                f"only {overall.sum()} of their {len(overall)} cell types were recovered, and half"
+                " are needed"
+            ),
+        )
+    if (each < 0.5).any():
+        log.info(
+            "Left out %s, with under half of their cell types", ", ".join(each.index[each < 0.5])
+        )
+    return members[members.map(each) >= 0.5], ""
+
+
+def recover_ecotypes(states: Mapping[str, States], layout: Layout, model: Model) -> SampleEcotypes:
+    if layout.cell_types is not None and layout.samples is None:
+        return without_ecotypes(layout, "the annotation has no sample column (--sample)")
+    profiles, (members, note) = sample_profiles(states, layout), recoverable_members(model, states)
+    return (
+        without_ecotypes(layout, note, profiles)
+        if note
+        else with_ecotypes(layout, profiles, members)
+    )

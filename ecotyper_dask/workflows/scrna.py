@@ -55,11 +55,13 @@ def discover_scrna(
             name: _target(cells[name], prepared[name], genes[name], own)
             for name, own in fitted.items()
         }
-        abundances = project_columns(run, data, targets)
+        projected = project_columns(run, data, targets)
         ids, states = layout.annotation.index, {}
         for name, own in fitted.items():
             shown = own.shown.set_axis(drawn[name][own.shown.columns], axis=1)
-            states[name] = States.of(own.final_model(), ids, cells[name], abundances[name], shown)
+            states[name] = States.of(
+                own.final_model(), ids, cells[name], projected[name].abundances, shown
+            )
         return search.finish(layout, fitted, states)
 
 

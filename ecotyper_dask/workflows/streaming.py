@@ -1,8 +1,9 @@
 """Passes over a store, one task for each span of columns. No task holds more than its span."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ from ecotyper_dask.engine.checkpoints import Arrays
 from ecotyper_dask.io.store import Store
 from ecotyper_dask.io.values import Block, Scale
 from ecotyper_dask.nmf.projection import Loss, project
-from ecotyper_dask.states.standardise import Floats, Moments
+from ecotyper_dask.states.standardise import Floats, Moments, power_sums
 from ecotyper_dask.workflows.inputs import Matrix, Rows
 from ecotyper_dask.workflows.run import Run
 
@@ -105,6 +106,33 @@ def gather(run: Run, wanted: Sequence[tuple[Matrix, Rows]]) -> list[Drawn]:
     ]
 
 
+def _summed(span: _Span, shared: Path) -> Arrays:
+    block, found = span.read(), Arrays()
+    for number, rows in enumerate(span.rows):
+        if len(rows):
+            x = span.scale.log2(block, checkpoints.load(shared, f"{number}.")["genes"], rows)
+            present, groups = np.unique(span.groups[rows], return_inverse=True)
+            found |= {
+                f"{number}.groups": present,
+                f"{number}.sums": power_sums(x, groups, len(present)),
+            }
+    return found
+
+
+def gene_moments(
+    run: Run, matrix: Matrix, rows: Mapping[str, Rows], genes: Mapping[str, Rows]
+) -> dict[str, Moments]:
+    """For each cell type, the moments of its genes over its columns."""
+    shared = run.engine.share({f"{number}.genes": genes[name] for number, name in enumerate(rows)})
+    jobs = [(span, shared) for span in _spans(run, matrix, list(rows.values()))]
+    sums = [np.zeros((3, matrix.groups.max() + 1, len(genes[name]))) for name in rows]
+    for piece in map(checkpoints.load, run.engine.save("Measuring genes", _summed, jobs)):
+        for number, own in enumerate(sums):
+            if f"{number}.sums" in piece:
+                own[:, piece[f"{number}.groups"]] += piece[f"{number}.sums"]
+    return {name: Moments.from_sums(own) for name, own in zip(rows, sums, strict=True)}
+
+
 @dataclass(frozen=True)
 class Target:
     """Columns to project, and what to project them on."""
@@ -113,33 +141,49 @@ class Target:
     genes: Rows  #: positions in the store
     basis: NDArray[np.floating]
     moments: Moments
+    #: Those of the columns whose standardised values are wanted too.
+    shown: Rows = field(default_factory=lambda: np.empty(0, np.intp))
+
+
+class Projected(NamedTuple):
+    abundances: Floats  #: columns × initial states
+    shown: Floats  #: columns × genes
 
 
 def _projected(span: _Span, shared: Path, loss: Loss) -> Arrays:
-    block, found = span.read(), {}
+    block, found = span.read(), Arrays()
     for number, rows in enumerate(span.rows):
         if len(rows):
             own = checkpoints.load(shared, f"{number}.")
             x = span.scale.log2(block, own["genes"], rows)
             z = Moments(own["mean"], own["inverse_sd"]).standardise(x, span.groups[rows])
-            found[str(number)] = project(own["basis"], z, loss)
+            found[f"{number}.abundances"] = project(own["basis"], z, loss)
+            found[f"{number}.shown"] = z[np.isin(span.start + rows, own["shown"])]
     return found
 
 
 def project_columns(
     run: Run, matrix: Matrix, targets: Mapping[str, Target], loss: Loss = "kl"
-) -> dict[str, Floats]:
-    """The abundances (columns × initial states) of every target's columns."""
+) -> dict[str, Projected]:
     arrays: Arrays = {}
     for number, target in enumerate(targets.values()):
-        parts = {"genes": target.genes, "basis": target.basis, **vars(target.moments)}
+        parts = {
+            "genes": target.genes,
+            "basis": target.basis,
+            "shown": target.shown,
+            **vars(target.moments),
+        }
         arrays |= {f"{number}.{name}": values for name, values in parts.items()}
     shared = run.engine.share(arrays)
     jobs = [
         (span, shared, loss) for span in _spans(run, matrix, [t.rows for t in targets.values()])
     ]
     pieces = [checkpoints.load(path) for path in run.engine.save("Labelling", _projected, jobs)]
+
+    def joined(key: str) -> Floats:
+        return np.concatenate([piece.pop(key) for piece in pieces if key in piece])
+
     return {
-        name: np.concatenate([piece[str(number)] for piece in pieces if str(number) in piece])
-        for number, name in enumerate(targets)
+        name: Projected(joined(f"{i}.abundances"), joined(f"{i}.shown"))
+        for i, name in enumerate(targets)
     }

@@ -1,0 +1,41 @@
+"""Recovery of the Carcinoma model beside ecotyper-py, as whole commands on the same text files."""
+
+import anndata
+import numpy as np
+
+from harness import WORK, compare, data, describe_machine, fresh, peer, timed, write_text
+
+describe_machine()
+inputs, models = data() / "ecotyper/inputs", data() / "ecotyper/checkout/EcoTyper"
+
+
+def both(title, kind, *same):
+    compare(
+        title,
+        ["recover", kind, *same, "-d", models / "Carcinoma", "--values", "linear"],
+        [f"recover-{kind}", *same, "-d", "Carcinoma", "--models", models],
+    )
+
+
+lung = ["-m", inputs / "lung_bulk.txt.gz"]
+# The peer compiles its kernels on first use, which is not to be timed.
+timed(*peer(), "recover-bulk", *lung, "--models", models, "-o", fresh("theirs"))
+both("Bulk, 185 lung samples", "bulk", *lung)
+both(
+    "6,203 colorectal cells",
+    "scrna",
+    "-m",
+    inputs / "crc_counts.txt.gz",
+    "-a",
+    inputs / "crc_annotation.txt",
+)
+
+matrix, annotation = WORK / "many.txt", WORK / "many_annotation.txt"
+if not annotation.exists():
+    # The real cells drawn again and again, each copy with a random 80% of its molecules.
+    rng, cells = np.random.default_rng(0), anndata.read_h5ad(inputs / "crc.h5ad")
+    picks, names = rng.integers(cells.n_obs, size=100_000), [f"C{i}" for i in range(100_000)]
+    counts = cells.X[picks]
+    counts.data = rng.binomial(counts.data.astype(int), 0.8)
+    write_text(anndata.AnnData(counts, cells.obs.iloc[picks].set_axis(names), cells.var), "many")
+both("100,000 cells", "scrna", "-m", matrix, "-a", annotation)

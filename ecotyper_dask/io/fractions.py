@@ -1,0 +1,53 @@
+"""Tables of cell type fractions, with a row for each sample or spot."""
+
+from typing import Any
+
+import pandas as pd
+
+from ecotyper_dask.errors import InputError, some
+from ecotyper_dask.io.annotation import join_by_id, load_table
+from ecotyper_dask.io.names import plain_spelling
+from ecotyper_dask.io.numbers import NumberReader
+
+#: CIBERSORTx's measures of fit, which follow the cell types in its tables.
+_NOT_FRACTIONS = ("pvalue", "correlation", "rmse")
+
+
+def read_fractions(
+    given: Any, ids: pd.Index, slide: str | None = None, *, shared: bool = False
+) -> pd.DataFrame:
+    """The fractions of `ids`, missing where the table has none.
+
+    A table that is `shared` by slides with the same barcodes needs a `Sample` column.
+    """
+    table, name = load_table(given, "fractions")
+    sample = next(
+        (column for column in table.columns[1:] if plain_spelling(column) == "sample"), None
+    )
+    if sample is None and shared:
+        raise InputError(
+            f"{name}: the slides share barcodes. Add a Sample column with their names, or give"
+            " --fractions once for each."
+        )
+    if sample is not None:
+        labels = table.pop(sample).astype(str)
+        if labels.nunique() > 1 or shared:
+            if not (labels == slide).any():
+                raise InputError(
+                    f"{name}: no row has the Sample {slide!r}, only {some(labels.unique())}. Rename"
+                    " them."
+                )
+            table = table[labels == slide]
+    joined, numbers = join_by_id(table, name, ids, spare_rows_expected=True), NumberReader(name)
+    fractions = pd.DataFrame(index=ids)
+    for column, values in joined.items():
+        if plain_spelling(str(column)) not in _NOT_FRACTIONS:
+            fractions[column] = numbers.read_column(values)
+    numbers.finish()
+    fractions = fractions.astype(float)
+    wrong = ((fractions < 0) | (fractions == float("inf"))).any(axis=1)
+    if wrong.any():
+        raise InputError(
+            f"{name}: the rows {some(ids[wrong])} have negative or infinite fractions. Mend them."
+        )
+    return fractions

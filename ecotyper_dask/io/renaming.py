@@ -1,0 +1,126 @@
+"""The user's gene and cell type names, matched to a model's."""
+
+import logging
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ecotyper_dask.errors import InputError, nearest, some
+from ecotyper_dask.io.annotation import load_table
+from ecotyper_dask.io.delimited import read_table
+from ecotyper_dask.io.names import ENSEMBL, match, plain_spelling, r_spelling
+from ecotyper_dask.io.readers import existing
+from ecotyper_dask.settings import pairs
+
+log = logging.getLogger(__name__)
+
+#: Genes kept besides the model's, to show what kind of names a matrix has.
+_EXAMPLES = 100
+
+
+def read_map(given: Any, option: str) -> tuple[dict[str, str], str | None]:
+    """Old names to new: a mapping, `OLD=NEW,...`, or a table's first two columns.
+
+    A file's first line may or may not be a header, so it is read as a pair, and its old name is
+    returned too.
+    """
+    if given is None or isinstance(given, Mapping | pd.Series):
+        rows, header = list(dict({} if given is None else given).items()), None
+    elif isinstance(given, str) and "=" in given and not os.path.lexists(given):
+        try:
+            rows, header = list(pairs(given).items()), None
+        except ValueError as error:
+            raise InputError(f"{option} is {given[:80]!r}: {error}.") from None
+    else:
+        table = (
+            load_table(given, option)[0]
+            if isinstance(given, pd.DataFrame)
+            else read_table(existing(given), headed=False)
+        )
+        if table.shape[1] < 2:
+            raise InputError(f"{option}: the table needs two columns, your name and the model's.")
+        rows = list(zip(table.iloc[:, 0], table.iloc[:, 1], strict=True))
+        header = None if isinstance(given, pd.DataFrame) else rows[0][0]
+    # The first row for a name counts.
+    return {
+        str(old): str(new) for old, new in reversed(rows) if pd.notna(new) and new != ""
+    }, header
+
+
+@dataclass
+class GeneNames:
+    """Renames a matrix's genes, and picks those worth storing."""
+
+    gene_map: dict[str, str]
+    wanted: frozenset[str]  #: the model's genes, in R's spelling
+    _seen: int = 0
+
+    def rename(self, genes: Iterable[str]) -> pd.Index:
+        def new(gene: str) -> str:
+            unversioned = gene.partition(".")[0] if ENSEMBL.match(gene) else gene
+            return (
+                self.gene_map.get(gene)
+                or self.gene_map.get(unversioned)
+                or (unversioned if unversioned in self.wanted else gene)
+            )
+
+        return pd.Index([new(gene) for gene in genes], dtype=object)
+
+    def keep(self, genes: list[str]) -> NDArray[np.bool_]:
+        kept = np.array([r_spelling(gene) in self.wanted for gene in self.rename(genes)], bool)
+        kept[: max(_EXAMPLES - self._seen, 0)] = True
+        self._seen += len(genes)
+        return kept
+
+
+def why_genes_differ(genes: pd.Index, model_genes: pd.Index) -> str:
+    """What kind of names the matrix has, if they are not the model's kind, and what to do."""
+
+    def mostly(names: pd.Index, pattern: str | re.Pattern[str]) -> bool:
+        return bool(np.mean([bool(re.match(pattern, name)) for name in names]) > 0.5)
+
+    lower_case = r"[A-Z0-9]+[a-z]"
+    if mostly(genes, ENSEMBL) and not mostly(model_genes, ENSEMBL):
+        kind = "are Ensembl IDs"
+    elif mostly(genes, lower_case) and not mostly(model_genes, lower_case):
+        kind = "look like mouse symbols, and the model's are human"
+    else:
+        kind = "may be of another kind, or too few"
+    return (
+        f"Its genes ({some(genes, 3)}) {kind}; the model has {some(model_genes, 3)}. Translate them"
+        " with --gene-map."
+    )
+
+
+def match_cell_types(
+    labels: Iterable[str], cell_types: Iterable[str], given: Any
+) -> dict[str, str]:
+    """The model's cell type for each label that has one. Several labels may share a type."""
+    names, offered = list(cell_types), list(labels)
+    chosen, header = read_map(given, "--cell-type-map")
+
+    def find(name: str, among: list[str]) -> str | None:
+        (at,) = match([name], among, plain_spelling)
+        return among[at] if at >= 0 else None
+
+    found = {label: find(label, names) for label in offered}
+    for old, new in chosen.items():
+        label, cell_type = find(old, offered), find(new, names)
+        if cell_type is None and (old != header or label is not None):
+            raise InputError(
+                f"--cell-type-map: {new!r} is not a cell type of the model. {nearest(new, names)}"
+            )
+        if label is not None:
+            found[label] = cell_type
+    if unmatched := [label for label in offered if found[label] is None]:
+        message = f"{some(unmatched, 30)} match none of the model's cell types ({some(names, 30)})"
+        if len(unmatched) == len(offered):
+            raise InputError(f"The labels {message}. Pair them with --cell-type-map.")
+        log.info("The labels %s; --cell-type-map pairs them", message)
+    return {label: name for label, name in found.items() if name is not None}

@@ -1,0 +1,161 @@
+"""10x Genomics matrices: Cell Ranger and Space Ranger's h5 files and mtx folders."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import csv
+from scipy import sparse
+
+from ecotyper_dask.errors import InputError, nearest, reading
+from ecotyper_dask.io.delimited import lines
+from ecotyper_dask.io.digest import digest, file_digest
+from ecotyper_dask.io.source import BLOCK_VALUES, Rows, Source, compressed_rows
+
+_EXPRESSION = "Gene Expression"
+_ENTRY = np.dtype([("gene", np.int32), ("column", np.int32), ("value", np.float32)])
+
+
+def _only_genes(blocks: Iterable[Rows], is_gene: np.ndarray) -> Iterator[Rows]:
+    """Antibody and guide counts are on another scale, and stay out of the totals."""
+    return (rows if is_gene.all() else Rows(rows.values[:, is_gene]) for rows in blocks)
+
+
+def open_h5(path: Path, layer: str | None) -> Source:
+    import h5py
+
+    with reading(path, "a 10x h5 matrix"), h5py.File(path, "r", locking=False) as root:
+        genomes = [
+            name
+            for name, item in root.items()
+            if isinstance(item, h5py.Group) and "barcodes" in item
+        ]
+        if not genomes:
+            raise InputError(
+                f"{path}: HDF5, but not a 10x matrix. If it is AnnData, name it .h5ad."
+            )
+        chosen = genomes[0] if len(genomes) == 1 else layer
+        if chosen not in genomes:
+            raise InputError(
+                f"{path}: holds several genomes. Name one with --layer."
+                f" {nearest(layer or '', genomes)}"
+            )
+        group = root[chosen]
+        barcodes = group["barcodes"].asstr("utf-8")[:]
+        names = group["features/name" if "features" in group else "gene_names"].asstr("utf-8")[:]
+        is_gene = (
+            group["features/feature_type"].asstr()[:] == _EXPRESSION
+            if "features" in group
+            else np.ones(len(names), bool)
+        )
+        if len(group["indptr"]) != len(barcodes) + 1:
+            raise ValueError("the barcodes do not match the matrix")
+
+    def rows(_: Path) -> Iterator[Rows]:
+        with reading(path, "a 10x h5 matrix"), h5py.File(path, "r", locking=False) as root:
+            yield from _only_genes(compressed_rows(root[chosen], len(names)), is_gene)
+
+    return Source(
+        str(path),
+        pd.DataFrame(index=barcodes),
+        list(names[is_gene]),
+        rows,
+        lambda: f"{file_digest(path)}:{chosen}",
+        True,
+    )
+
+
+def mtx_in(folder: Path) -> list[Path]:
+    """The Matrix Market files in a folder. GEO puts a sample's name in front of theirs."""
+    return sorted(
+        path
+        for pattern in ("*matrix.mtx", "*matrix.mtx.gz")
+        for path in folder.glob(pattern)
+        if path.name[0] != "."
+    )
+
+
+def _beside(matrix: Path, *kinds: str) -> Path:
+    prefix = matrix.name.rpartition("matrix.mtx")[0]
+    paths = [matrix.with_name(f"{prefix}{kind}.tsv{end}") for kind in kinds for end in (".gz", "")]
+    for path in filter(Path.exists, paths):
+        return path
+    raise InputError(f"{matrix}: has no {paths[0].name} beside it. Keep the three files together.")
+
+
+def _header(path: Path) -> tuple[int, list[int]]:
+    """The line of the sizes, and the genes, columns and entries that it gives."""
+    number, line = next(item for item in lines(path) if not item[1].startswith("%"))
+    genes, columns, entries = map(int, line.split())
+    return number, [genes, columns, entries]
+
+
+def _entries(path: Path, skip: int) -> Iterator[np.ndarray]:
+    types = {"gene": pa.int32(), "column": pa.int32(), "value": pa.float32()}
+    with csv.open_csv(
+        pa.input_stream(path),
+        csv.ReadOptions(skip_rows=skip, column_names=list(types)),
+        csv.ParseOptions(delimiter=" "),
+        csv.ConvertOptions(column_types=types, null_values=[]),
+    ) as batches:
+        for batch in batches:
+            yield np.rec.fromarrays([np.asarray(column) for column in batch], dtype=_ENTRY)
+
+
+def _mtx_rows(path: Path, scratch: Path) -> Iterator[Rows]:
+    """Entries may come in any order, so they are dealt into files by column first."""
+    with reading(path, "Matrix Market"):
+        skip, (genes, columns, promised) = _header(path)
+    step, count = max(columns * BLOCK_VALUES // max(promised, 1), 1), 0
+
+    def checked() -> Iterator[Any]:
+        with reading(path, "Matrix Market"):
+            for entries in _entries(path, skip) if promised else ():
+                for axis, size in (("gene", genes), ("column", columns)):
+                    if len(entries) and not 1 <= entries[axis].min() <= entries[axis].max() <= size:
+                        raise ValueError(f"an entry lies outside the {size} {axis}s")
+                yield entries
+
+    for entries in checked():
+        count, bucket = count + len(entries), (entries["column"] - 1) // min(step, columns)
+        for number in np.unique(bucket):
+            with (scratch / f"entries{number}").open("ab") as file:
+                file.write(entries[bucket == number].tobytes())
+    if count != promised:
+        raise InputError(
+            f"{path}: has {count:,} of its {promised:,} entries, so it is cut short. Copy it again."
+        )
+    for number, start in enumerate(range(0, columns, step)):
+        file_path = scratch / f"entries{number}"
+        entries = np.fromfile(file_path, _ENTRY) if file_path.exists() else np.empty(0, _ENTRY)
+        places = entries["column"] - 1 - start, entries["gene"] - 1
+        yield Rows(
+            sparse.csr_array((entries["value"], places), (min(step, columns - start), genes))
+        )
+
+
+def open_mtx(path: Path, layer: str | None = None) -> Source:
+    """Open `matrix.mtx`, with the barcodes and features beside it."""
+    files = path, _beside(path, "barcodes"), _beside(path, "features", "genes")
+    with reading(path, "a 10x matrix"):
+        barcodes = [line.split("\t")[0].strip() for _, line in lines(files[1])]
+        features = [line.split("\t") for _, line in lines(files[2])]
+        _, (genes, columns, _) = _header(path)
+    if (genes, columns) != (len(features), len(barcodes)):
+        raise InputError(
+            f"{path}: is {genes:,} × {columns:,}, beside {len(features):,} features and "
+            f"{len(barcodes):,} barcodes. Use the three files of one run."
+        )
+    is_gene = np.array([row[2:3] in ([], [_EXPRESSION]) for row in features], bool)
+    names = [row[:2][-1] for row, kept in zip(features, is_gene, strict=True) if kept]
+    return Source(
+        str(path),
+        pd.DataFrame(index=barcodes),
+        names,
+        lambda scratch: _only_genes(_mtx_rows(path, scratch), is_gene),
+        lambda: digest([file_digest(file) for file in files]),
+        True,
+    )

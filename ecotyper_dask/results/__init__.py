@@ -1,0 +1,16 @@
+"""What the workflows return. Every table and figure is made from these objects alone."""
+
+from ecotyper_dask.results.parts import Layout, SampleEcotypes, States
+from ecotyper_dask.results.result import Discovery, Recovery, Result
+from ecotyper_dask.results.spatial import SlideRecovery, SpatialRecovery
+
+__all__ = [
+    "Discovery",
+    "Layout",
+    "Recovery",
+    "Result",
+    "SampleEcotypes",
+    "SlideRecovery",
+    "SpatialRecovery",
+    "States",
+]

@@ -1,0 +1,176 @@
+"""States and ecotypes in one dataset, whether discovered there or recovered."""
+
+import html
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ecotyper_dask.ecotypes.communities import Communities
+from ecotyper_dask.errors import InputError, some
+from ecotyper_dask.io.names import match
+from ecotyper_dask.model.model import Model
+from ecotyper_dask.results.parts import Layout, SampleEcotypes, States
+
+_WHY = ["no gene of the model varies in it", "its top state was filtered out"]
+
+
+def annotate(adata: Any, table: pd.DataFrame) -> None:
+    """Add the table's columns to `adata.obs`, matched by ID."""
+    found = match(adata.obs_names, table.index)
+    if (found < 0).all():
+        raise InputError(
+            f"None of the AnnData object's names ({some(adata.obs_names, 3)}) is in the result "
+            f"({some(table.index, 3)}). Annotate the data that the result came from."
+        )
+    for name, values in table.reset_index(drop=True).reindex(found).items():
+        adata.obs["ecotyper_" + str(name).replace("/", "_")] = values.array
+
+
+class _Labels:
+    """A column of labels that is filled in parts, as codes, since it may have millions of rows."""
+
+    def __init__(self, length: int) -> None:
+        self.codes, self.names = np.full(length, -1, np.int16), dict[str, int]()
+
+    def fill(self, rows: Any, codes: Any, names: Any) -> None:
+        """Give `rows` the `names` at `codes`, where −1 is no label."""
+        own = [self.names.setdefault(name, len(self.names)) for name in names]
+        self.codes[rows] = np.array([*own, -1], np.int16)[codes]
+
+    def done(self) -> pd.Categorical:
+        labels = pd.Categorical.from_codes(self.codes, list(self.names)).remove_unused_categories()
+        return labels.reorder_categories(sorted(labels.categories))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    model: Model
+    layout: Layout
+    states: dict[str, States]
+    skipped: dict[str, str]  #: the cell types with no states, and why
+    ecotypes: SampleEcotypes
+    provenance: dict[str, Any]
+
+    @property
+    def noun(self) -> str:
+        return self.layout.noun
+
+    @cached_property
+    def assignments(self) -> pd.DataFrame:
+        """A row for every cell, or every sample and cell type, with its state or the reason."""
+        ids, types = self.layout.annotation.index, self.layout.cell_types
+        names = sorted([*self.states, *self.skipped])
+        repeats = len(names) if types is None else 1
+        if types is None:
+            types = pd.Categorical.from_codes(np.repeat(np.arange(repeats), len(ids)), names)
+        state, initial, reason = (_Labels(len(types)) for _ in range(3))
+        abundance = np.full(len(types), np.nan, np.float32)
+        absent = [
+            self.skipped.get(name, "not in this cell type's matrix") for name in types.categories
+        ]
+        reason.fill(slice(None), types.codes + 1, ["no cell type", *absent])
+        if self.layout.excluded is not None:
+            codes = np.tile(self.layout.excluded.codes, repeats)
+            reason.fill(codes >= 0, codes[codes >= 0], self.layout.excluded.categories)
+        for name, own in self.states.items():
+            rows = own.rows + (
+                names.index(name) * len(ids) if self.layout.cell_types is None else 0
+            )
+            kept, found = own.model.kept_codes(own.initial_codes), own.initial_codes >= 0
+            state.fill(rows, kept, own.model.states.index)
+            initial.fill(rows, own.initial_codes, own.model.basis.columns)
+            reason.fill(rows, np.where(kept >= 0, -1, found), _WHY)
+            abundance[rows[found]] = own.initial_abundances.to_numpy().max(axis=1)[found]
+        columns = {"ID": np.tile(ids, repeats), "CellType": types, "State": state.done()}
+        return pd.DataFrame(
+            columns
+            | {
+                "InitialState": initial.done(),
+                "Abundance": abundance,
+                "Reason": reason.done(),
+            }
+        )
+
+    @property
+    def samples(self) -> pd.DataFrame:
+        """A row for every sample, with its ecotype or the reason that it has none."""
+        return self.ecotypes.table[["Ecotype", "Reason"]].reset_index()
+
+    def per_column(self) -> pd.DataFrame:
+        """What `annotate` adds, for each input column."""
+        ids, ecotype = (
+            self.layout.annotation.index,
+            self.ecotypes.table["Ecotype"].astype("category"),
+        )
+        if self.layout.cell_types is None:
+            table = {f"state_{name}": own.labels["State"] for name, own in self.states.items()}
+            return pd.DataFrame(table | {"ecotype": ecotype}).reindex(ids)
+        state = _Labels(len(ids))
+        for name, own in self.states.items():
+            state.fill(own.rows, own.labels["State"].cat.codes, f"{name}_" + own.model.states.index)
+        samples = self.layout.samples if self.layout.samples is not None else [None] * len(ids)
+        table = {"state": state.done(), "abundance": self.assignments["Abundance"].to_numpy()}
+        return pd.DataFrame(table | {"ecotype": ecotype.reindex(np.asarray(samples)).array}, ids)
+
+    def annotate(self, adata: Any) -> None:
+        """Add states and ecotypes to `adata.obs`, matched by ID, as columns named `ecotyper_*`."""
+        annotate(adata, self.per_column())
+
+    def summary(self) -> pd.DataFrame:
+        """For each cell type with states: its rank, its kept states, and how many got one."""
+        rows = {
+            name: (
+                own.model.rank,
+                len(own.model.states),
+                len(own.rows),
+                own.labels["State"].notna().sum(),
+            )
+            for name, own in self.states.items()
+        }
+        return pd.DataFrame.from_dict(
+            rows, "index", columns=["Rank", "States", self.noun.capitalize(), "Assigned"]
+        )
+
+    def _remarks(self) -> list[str]:
+        lines = [f"Skipped {name}: {reason}." for name, reason in self.skipped.items()]
+        if self.ecotypes.note:
+            return [*lines, f"No ecotypes: {self.ecotypes.note}."]
+        unit = "samples" if self.noun == "cells" else self.noun
+        ecotype, count = self.ecotypes.table["Ecotype"], len(self.ecotypes.abundance)
+        return [
+            *lines,
+            (
+                f"Ecotypes: {count}, with {ecotype.notna().sum():,} of {len(ecotype):,} {unit}"
+                " assigned."
+            ),
+        ]
+
+    def __repr__(self) -> str:
+        table = [self.summary().to_string()] if self.states else []
+        return "\n".join([*table, *self._remarks()])
+
+    def _repr_html_(self) -> str:
+        remarks = "".join(f"<p>{html.escape(line)}</p>" for line in self._remarks())
+        return f"{self.summary().to_html()}{remarks}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Discovery(Result):
+    """A new model, with the states and ecotypes of the data that it was learnt from."""
+
+    cophenetic: pd.DataFrame  #: `CellType`, `Rank`, `Cophenetic`
+    quality: dict[str, pd.DataFrame]  #: each initial state's measures, and why it was dropped
+    communities: Communities
+    fixed_ranks: frozenset[str]  #: the cell types whose rank the user set
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Recovery(Result):
+    """A model's states and ecotypes in new data."""
+
+    name: str  #: of the data, and of its output folder
+    coverage: pd.DataFrame  #: for each cell type of the model, its genes and columns in the data
+    z_scores: dict[str, pd.DataFrame]  #: by cell type, if they were asked for
