@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ _NOT_IN_R_NAMES = re.compile(r"[^\w.]")
 _NEEDS_PREFIX = re.compile(r"[\W\d_](?<!\.)|\.\d|$")
 
 
+@lru_cache(maxsize=100_000)  # Genes are matched again for each cell type.
 def r_spelling(name: str) -> str:
     """The name as R's `make.names` leaves it: `AAAC-1` is `AAAC.1`, and `123` is `X123`."""
     return ("X" if _NEEDS_PREFIX.match(name) else "") + _NOT_IN_R_NAMES.sub(".", name)

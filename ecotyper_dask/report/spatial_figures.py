@@ -104,7 +104,7 @@ def _maps(
     )
     down = -(-values.shape[1] // across)
     height, width = _PANEL * np.array(canvas.spot.shape) / max(canvas.spot.shape)
-    made = blank(max(across * (width + 0.1) + 0.1, 4), down * (height + 0.25) + 0.9)
+    made = blank(max(across * (width + 0.1) + 0.1, 4), down * (height + 0.25) + 0.75)
     for i, (name, own) in enumerate(values.items()):
         row, column = divmod(i, across)
         ax = axes(

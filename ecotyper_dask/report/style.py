@@ -44,15 +44,13 @@ def _palette(*names: str) -> list[str]:
     return [to_hex(colour) for name in names for colour in mpl.colormaps[name].colors]  # type: ignore[attr-defined]
 
 
-# No state or ecotype is grey, which stands for tissue and for gaps.
+# No state or ecotype is grey, which stands for tissue and for gaps. Yellow vanishes on white.
+_UNFIT = {"#7f7f7f", "#c7c7c7", "#999999", "#ffff33"}
 _STATES = [
-    c for c in _palette("tab10") + _palette("tab20")[1::2] + _palette("tab20b") if c[1:3] != c[5:]
+    c for c in _palette("tab10") + _palette("tab20")[1::2] + _palette("tab20b") if c not in _UNFIT
 ]
-_ECOTYPES = (
-    [c for c in _palette("Set1") if c not in ("#ffff33", "#999999")]
-    + ["#00a5b5", "#c9b400", "#1b2a6b"]
-    + _palette("tab20b")[2::2]
-)
+_ECOTYPES = [c for c in _palette("Set1") if c not in _UNFIT]
+_ECOTYPES += ["#00a5b5", "#c9b400", "#1b2a6b", *_palette("tab20b")[2::2]]
 _OTHERS = (
     _palette("Set3", "tab20b", "tab20c"),
     _palette("Paired", "tab20b", "tab20c"),
