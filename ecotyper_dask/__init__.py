@@ -7,6 +7,7 @@ from ecotyper_dask.errors import InputError, RunError
 from ecotyper_dask.version import __version__
 
 if TYPE_CHECKING:
+    from ecotyper_dask.engine.jobs import job_cluster as job_cluster
     from ecotyper_dask.model.library import load_model as load_model
     from ecotyper_dask.model.model import Model as Model
     from ecotyper_dask.results import Discovery as Discovery
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from ecotyper_dask.workflows.models import fetch_model as fetch_model
     from ecotyper_dask.workflows.models import import_model as import_model
     from ecotyper_dask.workflows.models import list_models as list_models
+    from ecotyper_dask.workflows.plan import plan_presorted as plan_presorted
+    from ecotyper_dask.workflows.plan import plan_scrna as plan_scrna
     from ecotyper_dask.workflows.presorted import discover_presorted as discover_presorted
     from ecotyper_dask.workflows.recover_profiles import recover_bulk as recover_bulk
     from ecotyper_dask.workflows.recover_profiles import recover_scrna as recover_scrna
@@ -40,9 +43,12 @@ _MODULES = {
     "fetch_model": "workflows.models",
     "import_model": "workflows.models",
     "ingest": "workflows.ingest",
+    "job_cluster": "engine.jobs",
     "list_models": "workflows.models",
     "load_model": "model.library",
     "open_store": "workflows.ingest",
+    "plan_presorted": "workflows.plan",
+    "plan_scrna": "workflows.plan",
     "recover_bulk": "workflows.recover_profiles",
     "recover_scrna": "workflows.recover_profiles",
     "recover_visium": "workflows.visium",

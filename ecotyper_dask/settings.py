@@ -1,10 +1,12 @@
 """Every option, declared once for the Python API, the command line and the YAML file."""
 
 import inspect
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
+import platformdirs
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from ecotyper_dask.errors import InputError, nearest
@@ -77,6 +79,11 @@ class Options(BaseModel):
     )
 
     @classmethod
+    def spellings(cls, name: str) -> list[str]:
+        """What a message calls an option."""
+        return [flag(name), *map(repr, names_of(cls.model_fields[name])["yaml"][:1])]
+
+    @classmethod
     def checked(cls, given: Mapping[str, Any]) -> Self:
         """Validate, turning the first fault into one message."""
         for name in given.keys() - cls.model_fields.keys():
@@ -86,11 +93,17 @@ class Options(BaseModel):
         except ValidationError as error:
             fault = error.errors()[0]
             name = str(fault["loc"][0])
-            spellings = [flag(name), *map(repr, names_of(cls.model_fields[name])["yaml"][:1])]
             cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
             raise InputError(
-                f"{' or '.join(spellings)} is {str(given.get(name))[:80]!r}: {cause}."
+                f"{' or '.join(cls.spellings(name))} is {str(given.get(name))[:80]!r}: {cause}."
             ) from None
+
+
+def home() -> Path:
+    """The folder of named models and of clusters' logs."""
+    return Path(
+        os.environ.get("ECOTYPER_DASK_HOME") or platformdirs.user_data_dir("ecotyper-dask")
+    ).expanduser()
 
 
 def flag(name: str) -> str:
@@ -130,6 +143,17 @@ class Computing(Quiet):
         yaml=("Number of threads",),
         metavar="N",
         ge=1,
+    )
+    memory: str | None = option(
+        None,
+        "Memory of the local cluster. By default, all that the process may use.",
+        metavar="SIZE",
+    )
+    cluster: Any = option(
+        None, "Run on queued jobs, as this cluster file describes.", metavar="FILE"
+    )
+    scheduler: str | None = option(
+        None, "Run on the Dask cluster at this address.", metavar="ADDRESS"
     )
     figures: bool = option(True, "Draw the figures.")
     seed: int = option(0, "Seed of every random choice.", metavar="N", ge=0)

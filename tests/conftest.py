@@ -5,7 +5,7 @@ import pytest
 
 import ecotyper_dask as ed
 
-from helpers import QUICK, unavailable
+from helpers import LONGER, QUICK, unavailable
 
 
 @pytest.fixture(scope="session")
@@ -42,3 +42,12 @@ def found(atlas, tmp_path_factory):
     output = tmp_path_factory.mktemp("found")
     options = QUICK | {"figures": True, "columns": ["TrueEcotype"]}
     return ed.discover_scrna(atlas.to_anndata(), output=output, **options)
+
+
+@pytest.fixture(scope="session")
+def longer(tmp_path_factory):
+    """A store whose discovery lasts long enough to be interrupted, and its undisturbed result."""
+    store = ed.Atlas(cells=2400, genes=600, cell_types=4).write(
+        tmp_path_factory.mktemp("longer") / "atlas.zarr"
+    )
+    return store, ed.discover_scrna(store, **LONGER)

@@ -1,18 +1,23 @@
 import os
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import Client, LocalCluster
 
 from ecotyper_dask.cli import main
 from ecotyper_dask.ecotypes.assignment import assign_samples, ecotype_abundance
 from ecotyper_dask.ecotypes.profiles import Profiles
+from ecotyper_dask.engine.job_file import LOOPBACK
 from ecotyper_dask.model.model import CellTypeModel
 from ecotyper_dask.states.standardise import Moments
 
 QUIET = {"quiet": True, "figures": False}
 QUICK = {"restarts": 4, "max_states": 5} | QUIET
+LONGER = {"restarts": 32, "max_states": 5} | QUIET
 CARCINOMA = "ecotyper/checkout/EcoTyper/Carcinoma"
 PRESORTED = "ecotyper/checkout/example_data/Tutorial_6/PresortedDiscovery"
 PRESORTED_TYPES = [
@@ -110,3 +115,47 @@ def check_samples(profiles, members, folder, *, test):
             assigned.loc[expected.index, columns], expected[columns], rtol=1e-8
         )
     return len(assigned)
+
+
+def assert_same(one, other):
+    pd.testing.assert_frame_equal(one.assignments, other.assignments, check_exact=True)
+    pd.testing.assert_frame_equal(one.samples, other.samples)
+
+
+def flags(options):
+    return [
+        "--restarts",
+        str(options["restarts"]),
+        "--max-states",
+        str(options["max_states"]),
+        "--no-figures",
+        "-q",
+    ]
+
+
+def saved_fits(output):
+    return list(output.glob("checkpoints/fits/*/*.npz"))
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+
+
+@contextmanager
+def process_cluster(workers, processes=True):
+    addresses = {
+        "host": "127.0.0.1",
+        "protocol": "tcp://",
+        "dashboard_address": LOOPBACK,
+        "worker_dashboard_address": LOOPBACK,
+    }
+    with (
+        LocalCluster(
+            n_workers=workers, threads_per_worker=1, processes=processes, **addresses
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client

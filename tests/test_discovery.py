@@ -10,20 +10,14 @@ import pandas as pd
 import psutil
 import pytest
 import xarray as xr
-from distributed import Client, LocalCluster
 from PIL import Image
 
 import ecotyper_dask as ed
-from ecotyper_dask.engine.cluster import LOOPBACK, local_client
+from ecotyper_dask.engine.cluster import local_client
 from ecotyper_dask.workflows import fits
 from ecotyper_dask.workflows.demo import agreement
 
-from helpers import QUICK, output_of, read
-
-
-def assert_same(one, other):
-    pd.testing.assert_frame_equal(one.assignments, other.assignments, check_exact=True)
-    pd.testing.assert_frame_equal(one.samples, other.samples)
+from helpers import QUICK, assert_same, output_of, process_cluster, read
 
 
 @pytest.fixture
@@ -69,15 +63,7 @@ def test_threads_chunks_and_input_form_do_not_matter(found, cells, tmp_path):
 
 
 def test_the_callers_worker_processes_give_the_same_labels(found, cells):
-    addresses = {
-        "host": "127.0.0.1",
-        "dashboard_address": LOOPBACK,
-        "worker_dashboard_address": LOOPBACK,
-    }
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **addresses) as cluster,
-        Client(cluster) as client,
-    ):
+    with process_cluster(2) as client:
         assert_same(found, ed.discover_scrna(cells, **QUICK))
         assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
 

@@ -14,6 +14,7 @@ class Command(NamedTuple):
     summary: str
     output: str = ""  #: where it writes unless told
     positional: str = ""  #: the option that needs no flag
+    dry_run: str = ""  #: the function that plans it
 
 
 COMMANDS = {
@@ -24,13 +25,18 @@ COMMANDS = {
         "ingest", settings.Input, "Stream a matrix into a chunked Zarr store.", positional="matrix"
     ),
     "discover scrna": Command(
-        "discover_scrna", settings.ScrnaDiscovery, "From annotated single cells.", "DiscoveryOutput"
+        "discover_scrna",
+        settings.ScrnaDiscovery,
+        "From annotated single cells.",
+        "DiscoveryOutput",
+        dry_run="plan_scrna",
     ),
     "discover presorted": Command(
         "discover_presorted",
         settings.PresortedDiscovery,
         "From a folder with one matrix for each cell type.",
         "DiscoveryOutput",
+        dry_run="plan_presorted",
     ),
     "recover bulk": Command(
         "recover_bulk", settings.BulkRecovery, "In bulk samples.", "RecoveryOutput"
@@ -120,4 +126,10 @@ def build_parser() -> argparse.ArgumentParser:
         )
         own.set_defaults(command=command)
         _add_options(own, command)
+        if command.dry_run:
+            own.add_argument(
+                "--dry-run",
+                action="store_true",
+                help="Print the job script and the plan, and stop.",
+            )
     return parser

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -10,9 +11,11 @@ from typing import Any, TypeVar
 from distributed import Client, KilledWorker
 
 from ecotyper_dask.engine import checkpoints
+from ecotyper_dask.engine.capacity import Capacity
 from ecotyper_dask.engine.checkpoints import Arrays
 from ecotyper_dask.engine.progress import Progress
 from ecotyper_dask.errors import RunError
+from ecotyper_dask.version import __version__
 
 T = TypeVar("T")
 Jobs = Sequence[tuple[Any, ...]]
@@ -23,15 +26,24 @@ def _save_result(function: Callable[..., Arrays], path: Path, *args: Any) -> Non
     checkpoints.save(path, function(*args))
 
 
+def _on_worker(folder: Path, version: str, function: Callable[..., T], *args: Any) -> T:
+    if version != __version__:
+        raise RunError(
+            f"A worker has ecotyper-dask {__version__}, and the driver {version}. Install one"
+            " release."
+        )
+    if not folder.is_dir():
+        raise RunError(
+            f"A worker cannot see {folder}. Give an --output on a file system that all nodes share."
+        )
+    return function(*args)
+
+
 class Engine:
     """A client, and a folder for checkpoints that its workers can reach."""
 
-    def __init__(self, client: Client, folder: Path) -> None:
-        self.client, self.folder = client, folder.resolve()
-
-    @property
-    def threads(self) -> int:
-        return max(sum(self.client.nthreads().values()), 1)
+    def __init__(self, client: Client, folder: Path, capacity: Capacity) -> None:
+        self.client, self.folder, self.capacity = client, folder.resolve(), capacity
 
     def completed(
         self,
@@ -49,7 +61,7 @@ class Engine:
             for i in sorted(range(len(jobs)), key=lambda i: -weights[i]):
                 # Binding the arguments keeps Dask from reading users' text as task names.
                 future = self.client.submit(
-                    partial(function, *jobs[i]),
+                    partial(_on_worker, self.folder, __version__, function, *jobs[i]),
                     key=f"{label.replace(' ', '_')}-{step}{i}",
                     priority=weights[i],
                     retries=_RETRIES,
@@ -60,6 +72,7 @@ class Engine:
                 try:
                     i, future = futures.pop(finished.get(timeout=1).key)
                 except Empty:
+                    self.capacity.check()
                     progress.advance(0)
                     continue
                 result = future.result()
@@ -71,8 +84,12 @@ class Engine:
                 f"{label}: one task kept killing its worker, most likely for lack of memory. Give "
                 "the workers more and run again; finished work is kept."
             ) from error
+        except CancelledError as error:
+            raise RunError(
+                f"{label}: the cluster went away. Run again; finished work is kept."
+            ) from error
         finally:
-            if futures:
+            if futures and self.client.status == "running":
                 self.client.cancel([future for _, future in futures.values()])
 
     def map(
@@ -103,6 +120,8 @@ class Engine:
         due = [i for path, i in first.items() if not checkpoints.intact(path)]
         due_costs = None if costs is None else [costs[i] for i in due]
         self.map(label, _save_result, [(function, paths[i], *jobs[i]) for i in due], due_costs)
+        for folder in {paths[i].parent for i in due}:
+            next(folder.iterdir())  # NFS remembers that a file was absent until its folder is read.
         return paths
 
     def share(self, arrays: Arrays) -> Path:

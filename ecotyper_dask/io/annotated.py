@@ -16,7 +16,7 @@ from ecotyper_dask.errors import InputError, nearest, reading
 from ecotyper_dask.io.digest import digest, file_digest
 from ecotyper_dask.io.names import ENSEMBL, plain_spelling
 from ecotyper_dask.io.source import Rows, Source, compressed_rows, dense_rows
-from ecotyper_dask.io.store import MARK
+from ecotyper_dask.io.store import MARK, check_annotation
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +74,8 @@ def _open(path: Path, layer: str | None, opener: Opener, form: str) -> Source:
             key: f"layers/{key}" for key in root.get("layers", ())
         }
         chosen = _require_layer(path, layer, [key for key, at in places.items() if at in root])
+        if MARK in root.attrs:
+            check_annotation(path, root.attrs[MARK])
         obs = read_elem(root["obs"])
         genes = _gene_names(read_elem(root["raw/var" if chosen == "raw" else "var"]))
         matrix = root[places[chosen]]

@@ -226,5 +226,6 @@ def write_store(
         facts = (
             survey.facts if np.isfinite(survey.facts.maximum) else survey.facts + Facts(0.0, 0.0)
         )
-        mark = {"format": FORMAT, "facts": asdict(facts)}
+        labels = [p.relative_to(partial).as_posix() for p in sorted(partial.glob("obs/**/c/*"))]
+        mark = {"format": FORMAT, "facts": asdict(facts), "obs_chunks": labels}
         root.update_attributes(_encoded("anndata") | {MARK: mark})

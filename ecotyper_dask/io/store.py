@@ -46,6 +46,14 @@ def _intact(path: Path) -> Iterator[None]:
         ) from error
 
 
+def check_annotation(path: Path, mark: dict[str, Any]) -> None:
+    """AnnData's columns have ordinary fill values, so the store lists their chunks."""
+    with _intact(path):
+        for chunk in (path / name for name in mark["obs_chunks"]):
+            if not chunk.exists() and (chunk.parents[1] / "zarr.json").exists():
+                raise ValueError(f"{chunk.relative_to(path)} is missing")
+
+
 def read_checked(array: Any, selection: Any = ...) -> NDArray[Any]:
     values: NDArray[Any] = array[selection]
     if (values == FILL[values.dtype.kind]).any():

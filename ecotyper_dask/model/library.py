@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import platformdirs
 from filelock import FileLock
 
 from ecotyper_dask.errors import InputError, nearest
@@ -16,14 +15,9 @@ from ecotyper_dask.model import published
 from ecotyper_dask.model.model import Model
 from ecotyper_dask.model.r_folder import r_roots, read_r_folder
 from ecotyper_dask.model.saved import read_model, save_model
+from ecotyper_dask.settings import home
 
 _NAME = re.compile(r"\w[\w .+-]{0,99}")
-
-
-def home() -> Path:
-    return Path(
-        os.environ.get("ECOTYPER_DASK_HOME") or platformdirs.user_data_dir("ecotyper-dask")
-    ).expanduser()
 
 
 def path_of(name: str) -> Path:

@@ -57,7 +57,8 @@ class Fit:
 class Packed:
     """A signed matrix in the solver's layout, as blocks of rows."""
 
-    blocks: tuple[Floats, ...]
+    #: A tuple of one block, or anything that reads the blocks afresh each time it is iterated.
+    blocks: Iterable[Floats]
     shape: tuple[int, int]
     total: float  #: Σ |Z|
 
@@ -144,7 +145,9 @@ class _Batch:
         paces = np.ascontiguousarray(_PACES[ages].transpose(0, 2, 1) * self.boldness)
         w, h = self.factors[: self.split], self.factors[self.split :]
         last_w, last_h = self.last[: self.split], self.last[self.split :]
-        reached = iterate(self.matrix.blocks, w, h, last_w, last_h, self.floors, paces)
+        # The same loop, run by Python where the blocks come from a file.
+        loop = iterate if isinstance(self.matrix.blocks, tuple) else iterate.py_func  # type: ignore[attr-defined]
+        reached = loop(self.matrix.blocks, w, h, last_w, last_h, self.floors, paces)
         reached -= self.matrix.total
         self.age += WINDOW
         finished = []

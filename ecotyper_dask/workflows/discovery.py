@@ -23,6 +23,7 @@ from ecotyper_dask.states.rank import choose_rank, ranks_to_fit
 from ecotyper_dask.states.standardise import Floats
 from ecotyper_dask.workflows.fits import Fits
 from ecotyper_dask.workflows.inputs import Rows
+from ecotyper_dask.workflows.needs import Need, check_memory
 from ecotyper_dask.workflows.preparation import Prepared, standardised
 from ecotyper_dask.workflows.run import Run
 from ecotyper_dask.workflows.samples import discover_ecotypes
@@ -110,6 +111,16 @@ class Search:
                     " Lower it."
                 )
             self.fixed[names[at]] = rank
+
+    def need(self, name: str, columns: int, genes: int | None = None, *, correlated: bool) -> Need:
+        """A cell type's demands. Before the gene filter has run, its count is a typical one."""
+        asked = self.settings.filter_genes
+        genes = genes or (asked if isinstance(asked, int) and correlated else markers.TOP_MARKERS)
+        return Need(columns, genes, self.fixed.get(name, self.settings.max_states), correlated)
+
+    def check_memory(self, needs: Mapping[str, Need]) -> None:
+        for name, need in needs.items():
+            check_memory(name, need, self.run.capacity)
 
     def with_structure(
         self, prepared: Mapping[str, Prepared], *, by_depth: bool

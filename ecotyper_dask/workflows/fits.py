@@ -1,6 +1,6 @@
 """NMF restarts as Dask futures. Each batch saves its fits, and no saved fit is made again."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -10,15 +10,19 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ecotyper_dask.engine import checkpoints
+from ecotyper_dask.engine.capacity import Capacity
 from ecotyper_dask.engine.checkpoints import Arrays
 from ecotyper_dask.nmf.consensus import cophenetic
 from ecotyper_dask.nmf.lanes import LANES
 from ecotyper_dask.nmf.solver import Fit, Restart, factorise
 from ecotyper_dask.workflows.matrices import SolverMatrix
+from ecotyper_dask.workflows.needs import fit_bytes
 from ecotyper_dask.workflows.run import Run
 
-#: About a minute on one core, in the units of `cost`: the most that an interruption loses.
-_BATCH_COST = 4e9
+#: Core seconds for one unit of `cost`, on a core with AVX2, for estimates.
+SECONDS = 1.3e-8
+#: About a minute: the most that an interruption loses, unless one set of lanes takes longer.
+_BATCH_COST = 60 / SECONDS
 
 
 class _Saved(NamedTuple):
@@ -32,10 +36,14 @@ def cost(shape: tuple[int, int], restarts: Iterable[Restart]) -> float:
     return float(shape[0] * shape[1] * sum(restart.rank + 1 for restart in restarts))
 
 
-def _fitted(matrix: SolverMatrix, restarts: list[Restart], seed: int) -> Arrays:
+def is_streamed(shape: tuple[int, int], rank: int, capacity: Capacity) -> bool:
+    return fit_bytes(shape, rank, streamed=False) > capacity.task_bytes
+
+
+def _fitted(matrix: SolverMatrix, restarts: list[Restart], seed: int, streamed: bool) -> Arrays:
     """Every restart's divergence and labels, and the basis of the best at each rank."""
     summaries, best = [], dict[int, Fit]()
-    for fit in factorise(matrix.load(), restarts, seed):
+    for fit in factorise(matrix.stream() if streamed else matrix.load(), restarts, seed):
         summaries.append((fit.restart, fit.divergence, fit.labels))
         best[fit.restart.rank] = min(
             best.get(fit.restart.rank, fit), fit, key=lambda f: (f.divergence, f.restart)
@@ -61,18 +69,23 @@ def _read(paths: Iterable[Path]) -> dict[Restart, _Saved]:
     return saved
 
 
-def _batches(
-    shape: tuple[int, int], restarts: list[Restart], target: float
-) -> Iterator[list[Restart]]:
-    """Neighbouring ranks together, in whole sets of lanes, up to the target cost."""
-    waiting, batch = sorted(restarts, reverse=True), []
-    for start in range(0, len(waiting), LANES):
-        batch += waiting[start : start + LANES]
-        if cost(shape, batch) >= target and len(waiting) - start >= 2 * LANES:
-            yield batch
-            batch = []
-    if batch:
-        yield batch
+def batches(
+    shapes: Mapping[str, tuple[int, int]], due: Mapping[str, list[Restart]], threads: int
+) -> list[tuple[str, list[Restart]]]:
+    """Neighbouring ranks together, in whole sets of lanes, at least two batches to a thread."""
+    target = min(
+        sum(cost(shapes[name], own) for name, own in due.items()) / (2 * threads), _BATCH_COST
+    )
+    made = []
+    for name, own in due.items():
+        waiting, batch = sorted(own, reverse=True), []
+        for start in range(0, len(waiting), LANES):
+            batch += waiting[start : start + LANES]
+            left = len(waiting) - start - LANES
+            if left <= 0 or (left >= LANES and cost(shapes[name], batch) >= target):
+                made.append((name, batch))
+                batch = []
+    return made
 
 
 def _curves(paths: list[Path], ranks: list[int], restarts: int) -> Arrays:
@@ -103,22 +116,27 @@ class Fits:
         return [Restart(rank, number) for number in range(self.restarts)]
 
     def _run(self, label: str, due: Mapping[str, list[Restart]]) -> None:
-        engine, matrices = self.run.engine, self.matrices
-        total = sum(cost(matrices[name].shape, own) for name, own in due.items())
-        target = min(total / (2 * engine.threads), _BATCH_COST)
-        batches = [
-            (name, batch)
-            for name, own in due.items()
-            for batch in _batches(matrices[name].shape, own, target)
-        ]
-        paths = engine.save(
+        shapes, capacity = (
+            {name: own.shape for name, own in self.matrices.items()},
+            self.run.capacity,
+        )
+        tasks = batches(shapes, due, capacity.threads)
+        paths = self.run.engine.save(
             label,
             _fitted,
-            [(matrices[name], batch, self.run.settings.seed) for name, batch in batches],
-            [cost(matrices[name].shape, batch) for name, batch in batches],
-            [self._folders[name] for name, _ in batches],
+            [
+                (
+                    self.matrices[name],
+                    batch,
+                    self.run.settings.seed,
+                    is_streamed(shapes[name], batch[0].rank, capacity),
+                )
+                for name, batch in tasks
+            ],
+            [cost(shapes[name], batch) for name, batch in tasks],
+            [self._folders[name] for name, _ in tasks],
         )
-        for (name, _), path in zip(batches, paths, strict=True):
+        for (name, _), path in zip(tasks, paths, strict=True):
             self._saved[name] |= _read([path])
         self.run.record["fits"]["computed"] += sum(map(len, due.values()))
 

@@ -46,8 +46,16 @@ class SolverMatrix:
         whole, total = np.empty((-(-self.shape[0] // GROUP), self.shape[1], GROUP), np.float32), 0.0
         for start, block in zip(self.starts, self, strict=True):
             whole[_chunk(start)] = block
-            total += float(np.abs(block).sum(dtype=np.float64))
+            total += _mass(block)
         return Packed((whole,), self.shape, total)
+
+    def stream(self) -> Packed:
+        """The same matrix, read again for every iteration."""
+        return Packed(self, self.shape, sum(map(_mass, self)))
+
+
+def _mass(block: Floats) -> float:
+    return float(np.abs(block).sum(dtype=np.float64))
 
 
 def _chunk(start: int) -> slice:

@@ -16,6 +16,7 @@ from ecotyper_dask.states.draw import random_draw
 from ecotyper_dask.states.quality import repeated_share
 from ecotyper_dask.states.standardise import Floats, Moments, power_sums
 from ecotyper_dask.workflows.inputs import Matrix, Rows
+from ecotyper_dask.workflows.needs import Need, check_memory
 from ecotyper_dask.workflows.run import Run
 from ecotyper_dask.workflows.streaming import Drawn, gather
 
@@ -135,6 +136,11 @@ def prepare(
         genes = _specific_genes(run, columns, dict(zip(to_test, copies[len(drawn) :], strict=True)))
 
     most = settings.filter_genes if isinstance(settings.filter_genes, int) else None
+    for name, own in drawn.items():
+        count = min(len(genes[name]), most or len(genes[name]))
+        # The purified profiles' many genes are looked at block by block, and few are kept.
+        count = min(count, gene_filters.DISPERSED_GENES) if purified else count
+        check_memory(name, Need(len(own.groups), count, 2, not purified), run.capacity)
     jobs = [(drawn[name], genes[name].to_numpy(), most, purified) for name in drawn]
     prepared = {}
     for name, path in zip(drawn, run.engine.save("Standardising", _prepared, jobs), strict=True):

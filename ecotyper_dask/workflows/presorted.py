@@ -44,6 +44,12 @@ def discover_presorted(
             for name, own in sorted(matrices_in(settings.matrix).items())
         }
         search.check_ranks({name: len(source.columns) for name, source in sources.items()})
+        search.check_memory(
+            {
+                name: search.need(name, len(own.columns), correlated=False)
+                for name, own in sources.items()
+            }
+        )
         samples, places = _align_samples(sources)
         _, layout, groups = inputs.describe_columns(run, samples, "The matrices")
         stores = {name: run.store(source, f"matrix of {name}") for name, source in sources.items()}

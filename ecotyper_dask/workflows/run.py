@@ -5,10 +5,10 @@ import os
 import platform
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
-from functools import cache, cached_property
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,8 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from ecotyper_dask.engine import checkpoints
-from ecotyper_dask.engine.cluster import callers_client, local_client
+from ecotyper_dask.engine.capacity import Capacity
+from ecotyper_dask.engine.cluster import Connection
 from ecotyper_dask.engine.progress import Progress, reporting
 from ecotyper_dask.engine.tasks import Engine
 from ecotyper_dask.io import output
@@ -53,9 +54,9 @@ class Run:
     """The folder and the cluster start on first use, so that bad input is refused before either."""
 
     def __init__(
-        self, command: str, settings: Analysis, connect: Callable[[], Any], stack: ExitStack
+        self, command: str, settings: Analysis, connection: Connection, stack: ExitStack
     ) -> None:
-        self.settings, self._connect, self._stack = settings, connect, stack
+        self.settings, self._connection, self._stack = settings, connection, stack
         self._started = time.monotonic()
         self.record: dict[str, Any] = {
             "command": command,
@@ -68,15 +69,19 @@ class Run:
         }
         self.output = settings.output.expanduser() if settings.output else None
 
+    @property
+    def capacity(self) -> Capacity:
+        return self._connection.capacity
+
     @cached_property
     def folder(self) -> Path:
         """Where checkpoints go: with the output, or else in a temporary folder."""
+        shared = self.capacity.shared_folder
         if self.output is None:
-            return Path(
-                self._stack.enter_context(
-                    tempfile.TemporaryDirectory(prefix="ecotyper-dask-", ignore_cleanup_errors=True)
-                )
+            temporary = tempfile.TemporaryDirectory(
+                prefix="ecotyper-dask-", dir=shared, ignore_cleanup_errors=True
             )
+            return Path(self._stack.enter_context(temporary))
         output.refuse_clashes(self.output, [self.settings.matrix, self.settings.annotation])
         self._stack.enter_context(output.locked(self.output))
         return self.output / output.CHECKPOINTS
@@ -84,11 +89,11 @@ class Run:
     @cached_property
     def engine(self) -> Engine:
         folder = self.folder
-        return Engine(self._connect(), folder)
+        return Engine(self._connection.client, folder, self.capacity)
 
     def within(self, name: str) -> "Run":
         """A run on the same cluster, with a record of its own and a folder within this one's."""
-        inner = Run(self.record["command"], self.settings, self._connect, self._stack)
+        inner = Run(self.record["command"], self.settings, self._connection, self._stack)
         inner.output = self.output and self.output / output.safe_name(name)
         return inner
 
@@ -147,9 +152,4 @@ class Run:
 def start(command: str, settings: Analysis, client: Any) -> Iterator[Run]:
     # Tasks are the unit of parallel work, so each gets one BLAS thread.
     with reporting(settings.quiet), threadpool_limits(1, "blas"), ExitStack() as stack:
-
-        @cache
-        def connect() -> Any:
-            return callers_client(client) or stack.enter_context(local_client(settings.threads))
-
-        yield Run(command, settings, connect, stack)
+        yield Run(command, settings, Connection(settings, client, stack), stack)

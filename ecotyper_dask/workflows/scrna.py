@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ecotyper_dask.io.config import resolve
 from ecotyper_dask.io.readers import open_matrix
+from ecotyper_dask.io.source import Source
 from ecotyper_dask.results import Discovery, Layout, States
 from ecotyper_dask.settings import ScrnaDiscovery, takes
 from ecotyper_dask.states.draw import generator, spread_draw
@@ -17,6 +18,7 @@ from ecotyper_dask.workflows import inputs, matrices
 from ecotyper_dask.workflows.discovery import Fitted, Search
 from ecotyper_dask.workflows.fits import Fits
 from ecotyper_dask.workflows.inputs import Matrix, Rows
+from ecotyper_dask.workflows.needs import check_disk
 from ecotyper_dask.workflows.preparation import Prepared, prepare, standardised
 from ecotyper_dask.workflows.run import Run, start
 from ecotyper_dask.workflows.streaming import Target, project_columns
@@ -65,24 +67,37 @@ def discover_scrna(
         return search.finish(layout, fitted, states)
 
 
-def _read_cells(search: Search, settings: ScrnaDiscovery) -> tuple[Matrix, Layout]:
-    run, source = search.run, open_matrix(settings.matrix, settings.layer)
-    annotation, layout, groups = inputs.describe_columns(run, source.columns, source.name)
+class Cells(NamedTuple):
+    """An input that has been checked, and not yet read."""
+
+    source: Source
+    layout: Layout
+    groups: Rows
+    drawn_sizes: dict[str, int]
+
+
+def open_cells(search: Search, settings: ScrnaDiscovery) -> Cells:
+    source = open_matrix(settings.matrix, settings.layer)
+    annotation, layout, groups = inputs.describe_columns(search.run, source.columns, source.name)
     layout = inputs.describe_cells(annotation, layout, settings, need_samples=True)
-    search.check_ranks(
-        {
-            name: min(len(rows), settings.max_cells)
-            for name, rows in inputs.cells_by_type(layout).items()
-        }
-    )
+    sizes = {
+        name: min(len(rows), settings.max_cells)
+        for name, rows in inputs.cells_by_type(layout).items()
+    }
+    search.check_ranks(sizes)
+    return Cells(source, layout, groups, {name: n for name, n in sizes.items() if n >= MIN_CELLS})
+
+
+def _read_cells(search: Search, settings: ScrnaDiscovery) -> tuple[Matrix, Layout]:
+    run, (source, layout, groups, sizes) = search.run, open_cells(search, settings)
+    needs = {name: search.need(name, n, correlated=True) for name, n in sizes.items()}
+    search.check_memory(needs)
+    check_disk(list(needs.values()), run.folder)
     store = run.store(source)
-    data = Matrix(
-        store,
-        inputs.find_scale(run, source.name, [store], cells=True),
-        inputs.genes_of(store),
-        groups,
+    scale = inputs.find_scale(run, source.name, [store], cells=True)
+    return Matrix(store, scale, inputs.genes_of(store), groups), inputs.exclude(
+        layout, store.totals == 0, "no counts"
     )
-    return data, inputs.exclude(layout, store.totals == 0, "no counts")
 
 
 def _draw(

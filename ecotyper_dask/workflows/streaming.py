@@ -34,7 +34,7 @@ class _Span:
 
 
 def _spans(run: Run, matrix: Matrix, sets: Sequence[Rows]) -> Iterator[_Span]:
-    for span in matrix.store.spans(run.settings.chunk_size, run.engine.threads):
+    for span in matrix.store.spans(run.settings.chunk_size, run.capacity.threads):
         rows = tuple(
             own[slice(*np.searchsorted(own, [span.start, span.stop]))] - span.start for own in sets
         )
