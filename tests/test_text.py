@@ -34,6 +34,7 @@ FORMS = {
     "trailing delimiter": CLEAN.replace("\n", "\t\n"),
     "trailing delimiter in the header": CLEAN.replace("\n", "\t\n", 1),
     "trailing delimiter in the rows": CLEAN.replace("\n", "\t\n").replace("\t\n", "\n", 1),
+    "summary rows": CLEAN + "__no_feature\t9\t9\t9\nTotal\t20\t9\t1011\n",
     "no last newline": CLEAN.rstrip(),
 }
 

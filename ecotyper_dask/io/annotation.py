@@ -16,6 +16,7 @@ from ecotyper_dask.io.source import unique_ids
 
 log = logging.getLogger(__name__)
 
+_ID_COLUMNS = ("id", "mixture")
 #: The column names that are recognised for each role, best first, in plain spelling.
 _ROLES = {
     "cell type": ("celltype", "celltypemajor", "clusterid", "cluster"),
@@ -46,8 +47,9 @@ def load_table(table: Any, what: str) -> tuple[pd.DataFrame, str]:
 def join_by_id(
     table: pd.DataFrame, name: str, ids: pd.Index, *, spare_rows_expected: bool = False
 ) -> pd.DataFrame:
-    """The table's rows in the order of `ids`. Its IDs are the column `ID`, or else the first."""
-    key = next((column for column in table if plain_spelling(column) == "id"), table.columns[0])
+    """The table's rows in the order of `ids`. Its IDs are a column named so, or else the first."""
+    named = (column for name in _ID_COLUMNS for column in table if plain_spelling(column) == name)
+    key = next(named, table.columns[0])
     own = unique_ids(table[key], name)
     found = match(ids, own)
     if (found < 0).all():
@@ -128,5 +130,7 @@ class Annotation:
         codes, values = pd.factorize(self.table[column])
         # A gap turns a column of integers into floats.
         texts = [str(int(v)) if isinstance(v, float) and v.is_integer() else str(v) for v in values]
-        labels = pd.Categorical([text if text.strip() else None for text in texts] + [None])
+        labels = pd.Categorical(
+            [text.replace("\xa0", " ").strip(" \0") or None for text in texts] + [None]
+        )
         return labels[codes]

@@ -14,7 +14,7 @@ from ecotyper_dask.errors import InputError, reading, some
 
 #: Characters in one line: a header of ten million cell barcodes fits.
 MAX_LINE = 500_000_000
-MISSING = ("", "NA", "N/A", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "<NA>")
+MISSING = ("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "<NA>")
 _DELIMITERS = "\t;,| "
 _PEEK = 200
 

@@ -1,5 +1,6 @@
 """Delimited text with genes in rows, read to sparse blocks."""
 
+import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +18,15 @@ from ecotyper_dask.io.digest import file_digest
 from ecotyper_dask.io.numbers import NumberReader
 from ecotyper_dask.io.source import Rows, Source
 
+log = logging.getLogger(__name__)
+
+#: Rows that spreadsheets, HTSeq and STAR add, which would distort each column's total.
+_SUMMARY = re.compile(
+    r'"?((?:grand'
+    r" )?total|sum|__(?:no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
+    r'|N_(?:unmapped|multimapping|noFeature|ambiguous))"?(?=.)',
+    re.IGNORECASE,
+)
 _BATCH_CHARACTERS = 16_000_000
 _NEWLINE, _QUOTE, _ZERO, _POINT = b'\n"0.'
 _Ints = NDArray[np.int32]
@@ -107,6 +117,11 @@ def _rows(path: Path, layout: Layout) -> Iterator[Rows]:
     numbers, batch, size = NumberReader(path), [], 0
     with reading(path, "delimited text"):
         for number, line in body(path, layout):
+            if (summary := _SUMMARY.match(line)) and line[summary.end()] == layout.delimiter:
+                log.info(
+                    "Line %s of %s is not a gene, and is left out: %r", number, path, summary[1]
+                )
+                continue
             batch.append((number, line))
             size += len(line)
             if size > _BATCH_CHARACTERS:

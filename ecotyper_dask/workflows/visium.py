@@ -166,7 +166,7 @@ def _state_table(
     slide: Slide, layout: Layout, states: Mapping[str, States], fractions: pd.DataFrame
 ) -> pd.DataFrame:
     usable = inputs.usable(layout)
-    known = fractions[list(states)].notna().any(axis=1).to_numpy()[usable]
+    known = fractions[list(states)].notna().all(axis=1).to_numpy()[usable]
     if not known.any():
         raise InputError(
             f"{slide.source.name}: none of its usable spots has fractions. Check --fractions."
