@@ -1,5 +1,7 @@
 """Recovery of the Carcinoma model beside ecotyper-py, as whole commands on the same text files."""
 
+import gzip
+
 import anndata
 import numpy as np
 
@@ -7,6 +9,12 @@ from harness import WORK, compare, data, describe_machine, fresh, peer, timed, w
 
 describe_machine()
 inputs, models = data() / "ecotyper/inputs", data() / "ecotyper/checkout/EcoTyper"
+
+
+def unpacked(name):
+    """The peer reads no gzip."""
+    fresh(name).write_bytes(gzip.decompress((inputs / f"{name}.gz").read_bytes()))
+    return WORK / name
 
 
 def both(title, kind, *same):
@@ -17,7 +25,7 @@ def both(title, kind, *same):
     )
 
 
-lung = ["-m", inputs / "lung_bulk.txt.gz"]
+lung = ["-m", unpacked("lung_bulk.txt")]
 # The peer compiles its kernels on first use, which is not to be timed.
 timed(*peer(), "recover-bulk", *lung, "--models", models, "-o", fresh("theirs"))
 both("Bulk, 185 lung samples", "bulk", *lung)
@@ -25,7 +33,7 @@ both(
     "6,203 colorectal cells",
     "scrna",
     "-m",
-    inputs / "crc_counts.txt.gz",
+    unpacked("crc_counts.txt"),
     "-a",
     inputs / "crc_annotation.txt",
 )

@@ -15,9 +15,11 @@ fi
 
 state=$(mktemp -d)
 chmod 755 "$state"
+export SLURM_CONF="$state/slurm.conf" # Before anything can reach a real cluster.
+: >"$SLURM_CONF"
 daemons=()
 stop() {
-    scancel --user="$(id -u)" 2>/dev/null || true
+    [ ${#daemons[@]} -lt 3 ] || scancel --user="$(id -u)" 2>/dev/null || true
     kill "${daemons[@]}" 2>/dev/null || true
     wait
     rm -rf "$state"
@@ -31,7 +33,6 @@ import socket
 sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(2)]
 print(*(s.getsockname()[1] for s in sockets))')
 
-export SLURM_CONF="$state/slurm.conf"
 cat >"$SLURM_CONF" <<CONF
 ClusterName=test
 SlurmctldHost=localhost(127.0.0.1)

@@ -337,6 +337,7 @@ class ScrnaRecovery(CellTypeMap, Cells, BulkRecovery):
 
 class VisiumRecovery(CellTypeMap, Recovery):
     repeatable: ClassVar = ("matrix", "fractions")
+    columns: ClassVar[list[str]] = []  # type: ignore[misc]  # A map has no colour bars.
     matrix: Any = _like(
         Input,
         "matrix",

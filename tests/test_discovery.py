@@ -269,3 +269,34 @@ def test_a_script_needs_no_main_guard_and_writes_nothing(tmp_path):
     assert "Type02" in done.stdout and "Values are counts" in done.stderr
     assert all(line.startswith("[0:") for line in done.stderr.splitlines())
     assert [path.name for path in tmp_path.iterdir()] == ["script.py"]
+
+
+def test_depth_is_not_structure_in_cells_scaled_to_one_total():
+    cells = ed.Atlas(
+        cells=3000, genes=2000, cell_types=10, states=1, depth=600, depth_spread=0.8
+    ).to_anndata()
+    cells.X = cells.X.multiply(1e4 / cells.X.sum(axis=1)).tocsr()
+    assert list(ed.discover_scrna(cells, **QUICK).provenance["dimensions"].values()).count(0) >= 8
+
+
+def test_scaling_within_groups_does_not_turn_noise_into_structure():
+    rng = np.random.default_rng(0)
+    noise = {
+        name: pd.DataFrame(rng.normal(8, 1, (1000, 50))).add_prefix("s") for name in "ABCDEFGHIJ"
+    }
+    batches = pd.DataFrame({"batch": np.arange(50) % 5}, noise["A"].columns)
+    assert len(ed.discover_presorted(noise, batches, scale_by="batch", **QUICK).states) <= 2
+
+
+def test_scaling_groups_too_small_to_standardise(cells):
+    cells.obs["Batch"] = np.where(np.arange(cells.n_obs) < 12, "tiny", "large")
+    reasons = ed.discover_scrna(cells, scale_by="Batch", **QUICK).assignments["Reason"]
+    assert reasons[:12].str.contains("under 10 cells").all() and reasons[12:].isna().all()
+    with pytest.raises(ed.InputError, match="Raise --max-cells"):
+        ed.discover_scrna(cells, scale_by="Sample", max_cells=50, **QUICK)
+
+
+def test_presorted_matrices_on_two_scales_are_refused():
+    profiles = planted_profiles(12, 200)[0]
+    with pytest.raises(ed.InputError, match="looks logged"):
+        ed.discover_presorted(profiles | {"B": np.log2(profiles["B"])}, **QUICK)

@@ -1,5 +1,6 @@
 """Cluster files, dry runs, and requests against the memory that there is."""
 
+import os
 import re
 import shlex
 import sys
@@ -9,6 +10,8 @@ import numpy as np
 import pytest
 
 import ecotyper_dask as ed
+from ecotyper_dask.engine import jobs
+from ecotyper_dask.engine.capacity import Capacity
 from ecotyper_dask.engine.job_file import JobFile
 from ecotyper_dask.engine.jobs import job_script
 from ecotyper_dask.nmf import consensus
@@ -85,7 +88,7 @@ def test_an_atlas_has_tasks_for_hundreds_of_workers():
         name: [Restart(rank, i) for rank in range(2, 21) for i in range(50)]
         for name in "ABCDEFGHIJ"
     }
-    batches = fits.batches(dict.fromkeys(due, (2500, 2500)), due, threads=512)
+    batches = fits.batches(dict.fromkeys(due, (2500, 2500)), due, Capacity.of_workers(64, 8, 16e9))
     assert 512 <= len(batches) <= 1200
     assert sorted((name, own) for name, batch in batches for own in batch) == [
         (name, own) for name in due for own in due[name]
@@ -143,3 +146,31 @@ def test_the_consensus_of_a_sample_is_close_to_that_of_all(monkeypatch):
     whole = consensus.cophenetic(labels)
     monkeypatch.setattr(consensus, "MAX_COLUMNS", 500)
     assert 0 < abs(consensus.cophenetic(labels) - whole) < 0.01
+
+
+def test_a_task_that_would_outlast_its_worker_is_refused(tmp_path):
+    store = ed.Atlas(cells=20_000, genes=50, cell_types=1, depth=5).write(tmp_path / "atlas.zarr")
+    with pytest.raises(ed.InputError, match=r"Raise walltime to \d+") as error:
+        ed.plan_scrna(store, max_cells=20_000, cluster={"walltime": "00:30:00"}, quiet=True)
+    hours, minutes = divmod(int(re.search(r"walltime to (\d+)", str(error.value))[1]), 60)
+    plan = ed.plan_scrna(
+        store, max_cells=20_000, cluster={"walltime": f"{hours}:{minutes:02d}:00"}, quiet=True
+    )
+    assert plan.table["Streamed"].all()
+
+
+@pytest.fixture
+def pbs(tmp_path, monkeypatch):
+    """A cluster file, with stand-ins for PBS that run a job here to its end."""
+    (tmp_path / "qsub").write_text('#!/bin/sh\nbash "$1" >/dev/null 2>&1\necho $$\n')
+    (tmp_path / "qdel").write_text("#!/bin/sh\n")
+    for name in ("qsub", "qdel"):
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setattr(jobs, "POLL", 0.5)
+    return {"scheduler": "pbs", "host": "127.0.0.1", "folder": str(tmp_path), "max_jobs": 1}
+
+
+def test_jobs_of_other_schedulers_that_never_connect_are_an_error(pbs, cells):
+    with pytest.raises(ed.RunError, match="before they connect"):
+        ed.discover_scrna(cells, cluster=pbs | {"setup": ["exit 3"]}, **QUICK)

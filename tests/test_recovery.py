@@ -364,3 +364,25 @@ def test_maps_keep_the_geometry_and_the_image(found, slide, tmp_path):
 def test_real_space_ranger_layouts(data, name, spots, placed):
     (own,) = open_slides(data / "public/visium_layouts" / name, None, None)
     assert (own.name, len(own.rows), len(own.geometry.spots.dropna())) == (name, spots, placed)
+
+
+def test_a_recovery_does_not_displace_a_discovery(found, fresh):
+    folder = output_of(found)
+    with pytest.raises(ed.InputError, match="holds a discovery"):
+        ed.recover_scrna(fresh, folder, output=folder.parent, name=folder.name, **QUIET)
+
+
+def test_small_batches_get_a_reason_and_no_label(found, fresh):
+    bulk = summed(fresh, fresh.obs["Sample"])
+    batches = pd.DataFrame({"batch": np.arange(30) < 3}, bulk.columns)
+    result = ed.recover_bulk(bulk, found.model, batches, scale_by="batch", **QUIET)
+    assert result.samples["Reason"][:3].str.contains("under 10 samples").all()
+    assert result.assignments["State"].notna().sum() == 3 * 27
+
+
+def test_fractions_of_another_slide_are_refused(found, slide, tmp_path):
+    folders = [write_slide(slide[0], tmp_path / name, "parquet") for name in "ab"]
+    with pytest.raises(ed.InputError, match="no row has the Sample 'a'"):
+        ed.recover_visium(
+            folders, found.model, [slide[1].assign(Sample=name) for name in "ba"], **QUIET
+        )

@@ -144,3 +144,19 @@ def test_counts_are_scaled_by_their_total_over_all_genes():
     np.testing.assert_allclose(
         logged, [[np.log2(76), np.nan, np.log2(26)], [0, np.nan, 0]], rtol=1e-6
     )
+
+
+def test_scaled_cells_with_rare_genes_are_not_logged_again():
+    assert choose_scale("m", Facts(-2, 90, False), np.arange(10_000.0), None, cells=True) == Scale(
+        "log"
+    )
+
+
+def test_backed_anndata_with_changed_names(cells, tmp_path):
+    cells.write_h5ad(tmp_path / "in.h5ad")
+    backed = anndata.read_h5ad(tmp_path / "in.h5ad", backed="r")
+    backed.var_names = backed.var_names.str.lower()
+    dataset = ed.ingest(backed, tmp_path / "store", quiet=True)
+    backed.file.close()
+    np.testing.assert_array_equal(dataset["expression"], cells.X.toarray())
+    assert dataset["gene"][0] == "g00001"

@@ -9,6 +9,7 @@ from ecotyper_dask.io.annotation import Annotation
 from ecotyper_dask.io.delimited import read_table
 from ecotyper_dask.io.names import distinct_genes, match, r_spelling
 from ecotyper_dask.io.readers import open_matrix
+from ecotyper_dask.io.renaming import GeneNames, match_cell_types
 from ecotyper_dask.io.writing import write_matrix, write_table
 
 from helpers import read
@@ -35,6 +36,8 @@ FORMS = {
     "trailing delimiter in the header": CLEAN.replace("\n", "\t\n", 1),
     "trailing delimiter in the rows": CLEAN.replace("\n", "\t\n").replace("\t\n", "\n", 1),
     "summary rows": CLEAN + "__no_feature\t9\t9\t9\nTotal\t20\t9\t1011\n",
+    "columns about genes": "Hugo_Symbol\tEntrez_Gene_Id\t007\tNA\tDescription\ts-3\n"
+    "NA\t77\t1.5\t0\ta gene\t2\nHLA-A\t3105\t0\t0\t\t0\nG3\t\t10\t0.25\tone, two\t1e3\n",
     "no last newline": CLEAN.rstrip(),
 }
 
@@ -121,3 +124,33 @@ def test_written_tables_read_back(r_style, tmp_path):
     pd.testing.assert_frame_equal(
         load((tmp_path / "t").read_text(), tmp_path), EXPECTED, check_dtype=False
     )
+
+
+def test_a_negative_population_is_not_the_positive_one():
+    labels = ["CD8+ T cells", "CD8- T cells", "CD8-T-cell"]
+    assert list(match_cell_types(labels, ["CD8.T.cells"], None)) == ["CD8+ T cells", "CD8-T-cell"]
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda t: t.iloc[[2, 0]],
+        lambda t: t.set_index("cell", drop=False),
+        lambda t: t.set_index("cell"),
+    ],
+)
+def test_dataframes_are_keyed_by_their_ids_and_not_their_row_numbers(shape):
+    table = shape(pd.DataFrame({"cell": ["2", "1", "0"], "type": list("abc")}))
+    assert Annotation.of(pd.DataFrame(index=["0", "2"]), "m", table).table["type"].tolist() == [
+        "c",
+        "a",
+    ]
+
+
+def test_ensembl_versions_do_not_matter_on_either_side():
+    names = GeneNames({}, frozenset(["ENSG00000000003.12", "ENSG00000000005"]))
+    assert list(names.rename(["ENSG00000000003.15", "ENSG00000000005.1", "A.1"])) == [
+        "ENSG00000000003.12",
+        "ENSG00000000005",
+        "A.1",
+    ]

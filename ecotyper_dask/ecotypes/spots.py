@@ -30,4 +30,6 @@ def spot_ecotypes(states: pd.DataFrame, members: pd.Series) -> pd.DataFrame:
 
 def background(fraction: NDArray[np.float64]) -> NDArray[np.float64]:
     """The background cell type's fraction, stretched between its 1st and 99th percentiles."""
+    if np.isnan(fraction).any():
+        return fraction
     return _capped(np.maximum(fraction - np.percentile(fraction, 1), 0))

@@ -22,6 +22,7 @@ class Capacity:
     threads: int  #: when the cluster is at its largest
     cores: int  #: of one worker
     task_bytes: float
+    lifetime: float = float("inf")  #: of a worker, in seconds
     shared_folder: Path | None = None
     #: Raises if the cluster has no hope of finishing.
     check: Callable[[], None] = lambda: None

@@ -15,6 +15,7 @@ from typing import Annotated, Any, Literal
 from dask.utils import parse_bytes
 from pydantic import AfterValidator
 
+from ecotyper_dask.engine.capacity import Capacity
 from ecotyper_dask.errors import InputError
 from ecotyper_dask.io.config import read_yaml
 from ecotyper_dask.io.readers import existing
@@ -93,6 +94,12 @@ class JobFile(Options):
         for name, schedulers in takers.items():
             if getattr(self, name) and self.scheduler not in schedulers.split():
                 raise InputError(f"{self.scheduler} has no {name}. Use directives.")
+        if self.scheduler == "slurm" and any(
+            re.search(r"(^|\s)(-M|--cluster)", line) for line in self.directives
+        ):
+            raise InputError(
+                "directives: jobs on another SLURM cluster could not be cancelled. Run there."
+            )
         if self.scheduler == "sge" and not self.resource_spec:
             raise InputError("sge asks for memory by resource_spec alone, such as m_mem_free=16G.")
         if self.scheduler == "htcondor" and not all("=" in line for line in self.directives):
@@ -108,11 +115,22 @@ class JobFile(Options):
         hours, minutes, seconds = map(int, clock.split(":"))
         return ((int(days or 0) * 24 + hours) * 60 + minutes) * 60 + seconds
 
+    @property
+    def lifetime(self) -> tuple[int, int]:
+        """Seconds until a worker retires, and their spread, so that not all go at once."""
+        stagger = self.seconds // 30
+        return self.seconds - stagger - min(max(self.seconds // 10, 45), 600), stagger
+
+    @property
+    def capacity(self) -> Capacity:
+        lifetime, stagger = self.lifetime
+        return Capacity.of_workers(
+            self.max_jobs, self.cores, self.bytes, lifetime - stagger, Path(str(self.folder))
+        )
+
     def job_options(self) -> dict[str, Any]:
         """The arguments of dask-jobqueue's job class."""
-        # Workers leave before their time is up, and not all at once.
-        stagger = self.seconds // 30
-        lifetime = self.seconds - stagger - min(max(self.seconds // 10, 45), 600)
+        lifetime, stagger = self.lifetime
         worker = [
             "--lifetime",
             f"{lifetime}s",

@@ -10,7 +10,8 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,6 @@ import dask
 from distributed import Adaptive, Client, Security
 from distributed.core import Status
 
-from ecotyper_dask.engine.capacity import Capacity
 from ecotyper_dask.engine.job_file import LOOPBACK, JobFile
 from ecotyper_dask.errors import InputError, RunError
 
@@ -66,7 +66,7 @@ class _Scaler(Adaptive):
     def __init__(self, cluster: Any, file: JobFile, logs: Path, **options: Any) -> None:
         self.file, self.logs = file, logs
         self.stillborn, self.polled, self.connected = 0, time.monotonic(), set[str]()
-        self.fault = ""
+        self.fault, self.buried = "", 0
         super().__init__(cluster, **options)
 
     async def target(self) -> int:
@@ -86,24 +86,32 @@ class _Scaler(Adaptive):
         )
         return math.ceil(unfinished / self.file.cores)
 
+    async def _queued(self, waiting: list[Any]) -> set[str]:
+        """The IDs of those jobs that may yet connect."""
+        if self.file.scheduler == "slurm":
+            asked = ["squeue", "--all", "--noheader", "--format=%A", f"--user={os.getuid()}"]
+            unfiltered = {k: v for k, v in os.environ.items() if not k.startswith("SQUEUE_")}
+            with suppress(RuntimeError):  # A busy controller says nothing about the jobs.
+                return set((await waiting[0]._call(asked, env=unfiltered)).split())
+        # Elsewhere, only the marks that jobs leave as they end can be counted.
+        ended = len(list(self.logs.glob("ended-*"))) - len(self.connected) - self.buried
+        return set() if ended >= len(waiting) else {job.job_id for job in waiting}
+
     async def _bury(self) -> None:
         waiting = {
             name: job
             for name, job in self.cluster.workers.items()
             if job.job_id not in self.connected
         }
-        queued = {job.job_id for job in waiting.values()}
-        if waiting and self.file.scheduler == "slurm":
-            try:
-                asked = ["squeue", "--noheader", "--format=%A", f"--user={os.getuid()}"]
-                queued = set((await next(iter(waiting.values()))._call(asked)).split())
-            except RuntimeError:
-                pass  # A busy controller says nothing about the jobs.
+        queued = await self._queued(list(waiting.values())) if waiting else set()
         gone = {
             name: job for name, job in waiting.items() if job.refusal or job.job_id not in queued
         }
         if gone:
-            self.stillborn += 1
+            self.stillborn, self.buried = (
+                self.stillborn + 1,
+                self.buried + sum(not job.refusal for job in gone.values()),
+            )
             await self.cluster.scale_down(list(gone))
         if (
             gone
@@ -206,19 +214,25 @@ def job_cluster(settings: str | os.PathLike[str] | Mapping[str, Any]) -> Iterato
     scheduler = {"dashboard": False, "dashboard_address": LOOPBACK} | (
         {"host": file.host} if file.host else {}
     )
-    with (
-        dask.config.set(_CONFIG),
-        _temporary_keys(folder) as security,
-        kind(
-            job_cls=_watched(kind.job_cls),
-            security=security,
-            log_directory=str(logs),
-            scheduler_options=scheduler,
-            silence_logs=logging.CRITICAL,
-            **file.job_options(),
-        ) as cluster,
-        Client(cluster) as client,
-    ):
+    options = file.job_options()
+    if file.scheduler != "slurm":
+        options["job_script_prologue"].insert(0, f'trap "mktemp {logs}/ended-XXXXXX" EXIT')
+    with dask.config.set(_CONFIG), _temporary_keys(folder) as security, ExitStack() as stack:
+        options |= {
+            "job_cls": _watched(kind.job_cls),
+            "security": security,
+            "log_directory": str(logs),
+        }
+        try:
+            cluster = stack.enter_context(
+                kind(scheduler_options=scheduler, silence_logs=logging.CRITICAL, **options)
+            )
+        except RuntimeError as error:
+            cause = error.__cause__ and (error.__cause__.__cause__ or error.__cause__)
+            raise InputError(
+                f"The driver cannot listen ({cause}). Check interface and host in the cluster file."
+            ) from error
+        client = stack.enter_context(Client(cluster))
         # An idle job stays for a minute, since the next step usually follows at once.
         scaler = cluster.adapt(
             Adaptive=_Scaler,
@@ -229,7 +243,5 @@ def job_cluster(settings: str | os.PathLike[str] | Mapping[str, Any]) -> Iterato
             interval="1s",
             wait_count=60,
         )
-        cluster.capacity = Capacity.of_workers(
-            file.max_jobs, file.cores, file.bytes, folder, scaler.check
-        )
+        cluster.capacity = replace(file.capacity, check=scaler.check)
         yield client

@@ -84,6 +84,14 @@ class Engine:
                 f"{label}: one task kept killing its worker, most likely for lack of memory. Give "
                 "the workers more and run again; finished work is kept."
             ) from error
+        except ImportError as error:
+            raise RunError(
+                f"{label}: {error}. Install ecotyper-dask for the workers too."
+            ) from error
+        except MemoryError as error:
+            raise RunError(
+                f"{label}: out of memory. Give the run more, or fewer threads."
+            ) from error
         except CancelledError as error:
             raise RunError(
                 f"{label}: the cluster went away. Run again; finished work is kept."

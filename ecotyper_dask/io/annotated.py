@@ -65,7 +65,9 @@ def _check_shape(name: object, shape: Any, obs: pd.DataFrame, genes: list[str]) 
     return len(obs), len(genes)
 
 
-def _open(path: Path, layer: str | None, opener: Opener, form: str) -> Source:
+def _open(
+    path: Path, layer: str | None, opener: Opener, form: str, var: pd.DataFrame | None = None
+) -> Source:
     from anndata.io import read_elem
 
     with reading(path, form), opener() as root, warnings.catch_warnings():
@@ -77,7 +79,11 @@ def _open(path: Path, layer: str | None, opener: Opener, form: str) -> Source:
         if MARK in root.attrs:
             check_annotation(path, root.attrs[MARK])
         obs = read_elem(root["obs"])
-        genes = _gene_names(read_elem(root["raw/var" if chosen == "raw" else "var"]))
+        genes = _gene_names(
+            read_elem(root["raw/var" if chosen == "raw" else "var"])
+            if var is None or chosen == "raw"
+            else var
+        )
         matrix = root[places[chosen]]
         encoding = matrix.attrs.get("encoding-type", "array").removesuffix("_matrix")
         is_sparse = encoding in ("csr", "csc")
@@ -104,10 +110,16 @@ def _open(path: Path, layer: str | None, opener: Opener, form: str) -> Source:
     )
 
 
-def open_h5ad(path: Path, layer: str | None) -> Source:
+def open_h5ad(path: Path, layer: str | None, var: pd.DataFrame | None = None) -> Source:
     import h5py
 
-    return _open(path, layer, lambda: h5py.File(path, "r", locking=False), "h5ad")
+    def opener() -> Any:
+        try:
+            return h5py.File(path, "r", locking=False)  # NFS may have no locks.
+        except OSError:
+            return h5py.File(path, "r")  # HDF5 wants the locking of any backed AnnData open on it.
+
+    return _open(path, layer, opener, "h5ad", var)
 
 
 def open_zarr(path: Path, layer: str | None) -> Source:
@@ -122,7 +134,10 @@ def from_anndata(adata: Any, layer: str | None) -> Source:
         if adata.is_view:
             raise InputError(f"{name} is a view of a file. Pass `adata.to_memory()` instead.")
         # The caller may have changed the labels since opening the file.
-        return replace(open_h5ad(Path(adata.filename), layer), columns=adata.obs)
+        source = open_h5ad(Path(adata.filename), layer, adata.var)
+        return replace(
+            source, columns=adata.obs, hash_content=lambda: digest(source.fingerprint, adata.var)
+        )
     holders = {"X": adata, "raw": adata.raw}
     available = [
         key for key, holder in holders.items() if holder is not None and holder.X is not None

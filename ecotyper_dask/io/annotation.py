@@ -37,7 +37,9 @@ _ROLES = {
 def load_table(table: Any, what: str) -> tuple[pd.DataFrame, str]:
     """A DataFrame or a file, with the name that messages give it."""
     if isinstance(table, pd.DataFrame):
-        named = table.reset_index() if not isinstance(table.index, pd.RangeIndex) else table
+        # Row numbers are no IDs, even where a filter has left gaps in them.
+        numbered = table.index.name is None and pd.api.types.is_integer_dtype(table.index)
+        named = table.reset_index(drop=numbered or table.index.name in table.columns)
         return named.rename(columns=str), f"The {what} DataFrame"
     if not isinstance(table, str | os.PathLike):
         raise InputError(f"The {what} is a {type(table).__name__}. Pass a path or a DataFrame.")

@@ -14,7 +14,7 @@ S = TypeVar("S", bound=Options)
 MAX_BYTES = 100_000
 _SECTIONS = ("default", "Input", "Output", "Pipeline settings")
 _SKIP = "Pipeline steps to skip"
-_INPUTS = ("matrix", "model", "annotation", "fractions", "gene_map", "signature", "cluster")
+INPUTS = ("matrix", "model", "annotation", "fractions", "gene_map", "cluster")
 
 
 class _Loader(yaml.BaseLoader):
@@ -91,7 +91,7 @@ def read_config(path: Path, settings: type[Options]) -> dict[str, Any]:
                 f"{path}: unknown key {key!r}. {nearest(key, [*known, _SKIP, *_SECTIONS])}"
             )
         elif value is not None:
-            options[known[key]] = _located(value, path) if known[key] in _INPUTS else value
+            options[known[key]] = _located(value, path) if known[key] in INPUTS else value
     try:
         settings.checked(options)
     except InputError as error:

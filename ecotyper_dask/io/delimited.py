@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import pandas as pd
@@ -100,20 +100,28 @@ def wrong_width(path: Path, number: int, found: int, layout: Layout) -> InputErr
 
 def read_table(path: Path, *, headed: bool = True) -> pd.DataFrame:
     """A table with every value as text, so that `007` and `NA` stay as they are."""
-    with reading(path, "a delimited table"):
-        layout = find_layout(path)
-        width, rows = len(layout.header), []
-        # Labels repeat a million times in an atlas, so equal ones share their memory.
-        seen: dict[str, str] = {}
+
+    def rows() -> Iterator[list[str]]:
         for number, line in body(path, layout):
             row = fields(line, layout.delimiter)
             if len(row) < width or any(row[width:]):
                 raise wrong_width(path, number, len(row), layout)
-            rows.append([seen.setdefault(field, field) for field in row[:width]])
+            yield row
+
+    with reading(path, "a delimited table"):
+        layout = find_layout(path)
+        width, parts = len(layout.header), []
+        stream = chain([] if headed else [layout.header], rows())
+        # Arrow holds a million rows in far less memory than Python's strings.
+        while batch := list(islice(stream, 20_000)):
+            parts.append(pa.table({str(i): [row[i] for row in batch] for i in range(width)}))
+        table = pa.concat_tables(parts).to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
     if not headed:
-        return pd.DataFrame([layout.header, *rows], dtype=object)
-    table = pd.DataFrame(rows, columns=layout.header, dtype=object)
-    table = table.loc[:, [bool(name) or table.iloc[:, i].any() for i, name in enumerate(table)]]
+        return table
+    table.columns = layout.header
+    table = table.loc[
+        :, [bool(name) or (table.iloc[:, i] != "").any() for i, name in enumerate(table)]
+    ]
     if table.columns.has_duplicates:
         repeated = some(table.columns[table.columns.duplicated()])
         raise InputError(f"{path}: the column names {repeated} are repeated. Rename them.")

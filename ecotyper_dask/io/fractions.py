@@ -1,5 +1,6 @@
 """Tables of cell type fractions, with a row for each sample or spot."""
 
+from collections.abc import Collection
 from typing import Any
 
 import pandas as pd
@@ -14,7 +15,12 @@ _NOT_FRACTIONS = ("pvalue", "correlation", "rmse")
 
 
 def read_fractions(
-    given: Any, ids: pd.Index, slide: str | None = None, *, shared: bool = False
+    given: Any,
+    ids: pd.Index,
+    slide: str | None = None,
+    slides: Collection[str] = (),
+    *,
+    shared: bool = False,
 ) -> pd.DataFrame:
     """The fractions of `ids`, missing where the table has none.
 
@@ -31,7 +37,7 @@ def read_fractions(
         )
     if sample is not None:
         labels = table.pop(sample).astype(str)
-        if labels.nunique() > 1 or shared:
+        if labels.nunique() > 1 or shared or labels.isin(slides).any():
             if not (labels == slide).any():
                 raise InputError(
                     f"{name}: no row has the Sample {slide!r}, only {some(labels.unique())}. Rename"
@@ -44,6 +50,8 @@ def read_fractions(
         if plain_spelling(str(column)) not in _NOT_FRACTIONS:
             fractions[column] = numbers.read_column(values)
     numbers.finish()
+    if fractions.columns.empty:
+        raise InputError(f"{name}: has no column of fractions. Give it one for each cell type.")
     fractions = fractions.astype(float)
     wrong = ((fractions < 0) | (fractions == float("inf"))).any(axis=1)
     if wrong.any():

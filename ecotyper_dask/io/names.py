@@ -20,8 +20,9 @@ def r_spelling(name: str) -> str:
 
 
 def plain_spelling(name: str) -> str:
-    """Letters and digits alone, without case or plural: `T cells` and `t_cell` are the same."""
-    return re.sub(r"[\W_]", "", name.casefold()).removesuffix("s")
+    """Without case, punctuation or plural: `T cells` is `t_cell`. `CD8- T` is not `CD8 T`."""
+    signed = re.sub(r"(?<=\w)[-−–](?![^\W_])", "neg", name.casefold())
+    return re.sub(r"[\W_]", "", signed).removesuffix("s")
 
 
 def match(

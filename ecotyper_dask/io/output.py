@@ -43,12 +43,22 @@ def folder_names(names: Iterable[str]) -> dict[str, str]:
     return safe
 
 
-def refuse_clashes(folder: Path, inputs: Iterable[Any]) -> None:
-    """Refuse an input that stands where a result will, which a rerun would then read."""
+def _earlier_record(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / RECORD).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def refuse_clashes(folder: Path, command: str, inputs: Iterable[Any]) -> None:
+    """Refuse to displace a discovery by anything but another, or an input by a result."""
+    earlier = str(_earlier_record(folder).get("command"))
+    if earlier.startswith("discover") and not command.startswith("discover"):
+        raise InputError(f"{folder}: holds a discovery. Choose another --output or --name.")
     for item in inputs:
         if isinstance(item, str | os.PathLike):
             path = Path(item).resolve()
-            if path.parent == folder.resolve() and _OURS.fullmatch(path.name):
+            if path.parent == folder.resolve() and path.exists() and _OURS.fullmatch(path.name):
                 raise InputError(
                     f"{item}: a result of that name goes in {folder}. Choose another --output."
                 )
@@ -83,10 +93,7 @@ class OutputFolder:
         self.files: list[str] = []
 
     def _earlier_files(self) -> list[str]:
-        try:
-            listed = [Path(name) for name in json.loads((self.path / RECORD).read_bytes())["files"]]
-        except (OSError, ValueError, KeyError, TypeError):
-            return []
+        listed = [Path(str(name)) for name in _earlier_record(self.path).get("files") or []]
         inside = [p for p in listed if p.parts and not p.is_absolute() and ".." not in p.parts]
         return [str(path) for path in inside if path.parts[0] != PREVIOUS]
 

@@ -59,16 +59,18 @@ class GeneNames:
 
     gene_map: dict[str, str]
     wanted: frozenset[str]  #: the model's genes, in R's spelling
-    _seen: int = 0
+
+    def __post_init__(self) -> None:
+        self._ensembl = {
+            gene.partition(".")[0]: gene for gene in self.wanted if ENSEMBL.match(gene)
+        }
+        self._seen = 0
 
     def rename(self, genes: Iterable[str]) -> pd.Index:
         def new(gene: str) -> str:
             unversioned = gene.partition(".")[0] if ENSEMBL.match(gene) else gene
-            return (
-                self.gene_map.get(gene)
-                or self.gene_map.get(unversioned)
-                or (unversioned if unversioned in self.wanted else gene)
-            )
+            mapped = self.gene_map.get(gene) or self.gene_map.get(unversioned) or gene
+            return self._ensembl.get(mapped.partition(".")[0], mapped)
 
         return pd.Index([new(gene) for gene in genes], dtype=object)
 
@@ -118,6 +120,8 @@ def match_cell_types(
             )
         if label is not None:
             found[label] = cell_type
+    if inexact := [f"{old!r} as {new}" for old, new in found.items() if new not in (old, None)]:
+        log.info("Taking %s", ", ".join(inexact))
     if unmatched := [label for label in offered if found[label] is None]:
         message = f"{some(unmatched, 30)} match none of the model's cell types ({some(names, 30)})"
         if len(unmatched) == len(offered):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from PIL import Image
 
 from ecotyper_dask.errors import InputError, reading, some
 from ecotyper_dask.io.annotation import Annotation, join_by_id
@@ -122,6 +123,8 @@ def _open_folder(given: Path, layer: str | None) -> Slide:
             and factors
             and (image := _first(places, [f"tissue_{resolution}_image.png"]))
         ):
+            with reading(image, "an image"), Image.open(image) as picture:
+                picture.verify()
             with reading(factors, "scale factors"):
                 scale = float(json.loads(factors.read_bytes())[f"tissue_{resolution}_scalef"])
     # `outs` and the bins have the same names on every slide.

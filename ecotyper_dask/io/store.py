@@ -30,10 +30,6 @@ _TASK_VALUES = 8_000_000
 _TASK_COLUMNS = 8192
 
 
-class Damaged(InputError):
-    """A store has lost a chunk, or holds a corrupt one."""
-
-
 @contextmanager
 def _intact(path: Path) -> Iterator[None]:
     try:
@@ -41,9 +37,18 @@ def _intact(path: Path) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except Exception as error:
-        raise Damaged(
-            f"{path}: the store is damaged ({error}). Delete it and run again."
-        ) from error
+        if not path.exists():
+            raise InputError(
+                f"{path}: a worker cannot see it. Put it where all nodes can."
+            ) from error
+        if isinstance(error, OSError) and error.errno:
+            raise  # A fault of the file system says nothing about the store.
+        mend = (
+            "Delete this checkpoint and run again"
+            if "checkpoints" in path.parts[-3:]
+            else "Ingest its source again"
+        )
+        raise InputError(f"{path}: the store is damaged ({error}). {mend}.") from error
 
 
 def check_annotation(path: Path, mark: dict[str, Any]) -> None:
@@ -75,6 +80,8 @@ class Store:
     def _root(self) -> Any:
         with _intact(self.path):
             root = zarr.open_group(self.path, mode="r")
+            if MARK not in root.attrs:
+                raise InputError(f"{self.path}: Zarr, but not a store. Make one with `ingest`.")
             version = root.attrs[MARK]["format"]
         if version > FORMAT:
             raise InputError(
@@ -106,13 +113,20 @@ class Store:
         with _intact(self.path):
             return read_checked(self._root[f"{TOTALS}/gene_totals"])
 
-    def spans(self, size: int | None = None, at_least: int = 1) -> list[slice]:
-        """Runs of `size` columns, or else of a size that suits one task."""
-        n = len(self.totals)
+    @cached_property
+    def offsets(self) -> NDArray[np.int64]:
+        """The number of stored values before each column, and after the last."""
         with _intact(self.path):
             x = self._root["X"]
-            is_dense = isinstance(x, zarr.Array)
-            offsets = np.arange(n + 1) * x.shape[1] if is_dense else read_checked(x["indptr"])
+            return (
+                np.arange(x.shape[0] + 1) * x.shape[1]
+                if isinstance(x, zarr.Array)
+                else read_checked(x["indptr"])
+            )
+
+    def spans(self, size: int | None = None, at_least: int = 1) -> list[slice]:
+        """Runs of `size` columns, or else of a size that suits one task."""
+        n, offsets = len(self.totals), self.offsets
         if size:
             return list(slices(np.arange(n + 1), size))
         # A column costs something even when it is empty.

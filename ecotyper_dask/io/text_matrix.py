@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from ecotyper_dask.compiled import kernel
-from ecotyper_dask.errors import InputError, reading
+from ecotyper_dask.errors import InputError, reading, some
 from ecotyper_dask.io.delimited import Layout, body, find_layout, wrong_width
 from ecotyper_dask.io.digest import file_digest
 from ecotyper_dask.io.numbers import NumberReader
@@ -25,6 +25,12 @@ _SUMMARY = re.compile(
     r'"?((?:grand'
     r" )?total|sum|__(?:no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
     r'|N_(?:unmapped|multimapping|noFeature|ambiguous))"?(?=.)',
+    re.IGNORECASE,
+)
+#: Columns that describe the gene, in cBioPortal's, featureCounts' and other tables.
+_NOT_SAMPLES = re.compile(
+    r"entrez.?(gene)?.?(id)?|(gene|ensembl).?(id|name|symbol|type|biotype)s?|hugo.?symbol|symbol|name"
+    r"|description|chr|chromosome|start|end|strand|(gene.?)?length|(grand )?total",
     re.IGNORECASE,
 )
 _BATCH_CHARACTERS = 16_000_000
@@ -80,7 +86,13 @@ def _nonzero_fields(
     return characters[:used], offsets[: kept + 1], columns[:kept], starts, widths
 
 
-def _parse(path: Path, layout: Layout, batch: list[tuple[int, str]], numbers: NumberReader) -> Rows:
+def _parse(
+    path: Path,
+    layout: Layout,
+    samples: NDArray[np.bool_],
+    batch: list[tuple[int, str]],
+    numbers: NumberReader,
+) -> Rows:
     delimiter, width = layout.delimiter, len(layout.header) - 1
     label = re.compile(f'(?: *"((?:[^"]|"")*)" *?|([^{delimiter}]*))(?:[{delimiter}]|$)')
     genes, rests = [], []
@@ -109,11 +121,18 @@ def _parse(path: Path, layout: Layout, batch: list[tuple[int, str]], numbers: Nu
     texts = pa.StringArray.from_buffers(
         len(columns), pa.py_buffer(offsets), pa.py_buffer(characters)
     )
-    values = numbers.read(texts, locate)
-    return Rows(sparse.csr_array((values, columns.copy(), starts), (len(batch), width)), genes)
+    if not samples.all():
+        kept = np.flatnonzero(samples[columns])
+        texts, columns, starts = (
+            texts.take(kept),
+            columns[kept],
+            np.searchsorted(kept, starts).astype(np.int32),
+        )
+    parts = numbers.read(texts, locate), (samples.cumsum(dtype=np.int32) - 1)[columns], starts
+    return Rows(sparse.csr_array(parts, (len(batch), samples.sum())), genes)
 
 
-def _rows(path: Path, layout: Layout) -> Iterator[Rows]:
+def _rows(path: Path, layout: Layout, samples: NDArray[np.bool_]) -> Iterator[Rows]:
     numbers, batch, size = NumberReader(path), [], 0
     with reading(path, "delimited text"):
         for number, line in body(path, layout):
@@ -125,10 +144,10 @@ def _rows(path: Path, layout: Layout) -> Iterator[Rows]:
             batch.append((number, line))
             size += len(line)
             if size > _BATCH_CHARACTERS:
-                yield _parse(path, layout, batch, numbers)
+                yield _parse(path, layout, samples, batch, numbers)
                 batch, size = [], 0
         if batch:
-            yield _parse(path, layout, batch, numbers)
+            yield _parse(path, layout, samples, batch, numbers)
     numbers.finish()
 
 
@@ -140,7 +159,13 @@ def open_text(path: Path) -> Source:
             f"{path}: column {layout.header.index('', 1) + 1} has no name in the header (line "
             f"{layout.header_line}). Name it, or remove it."
         )
-    columns = pd.DataFrame(index=layout.header[1:])
+    names = pd.Index(layout.header[1:])
+    samples = np.array([not _NOT_SAMPLES.fullmatch(name) for name in names], bool)
+    if not samples.all():
+        log.info(
+            "The columns %s of %s describe genes, and are left out", some(names[~samples]), path
+        )
+    columns = pd.DataFrame(index=names[samples])
     return Source(
-        str(path), columns, None, lambda _: _rows(path, layout), lambda: file_digest(path)
+        str(path), columns, None, lambda _: _rows(path, layout, samples), lambda: file_digest(path)
     )

@@ -119,8 +119,8 @@ def choose_scale(
         low, high = np.percentile(totals, [5, 95])
         if facts.integers and facts.minimum >= 0:
             kind = "counts"
-        elif facts.maximum <= 25:
-            kind = "log"
+        elif facts.maximum <= 25 or (facts.minimum < 0 and facts.maximum**2 <= len(totals)):
+            kind = "log"  # A standard score can reach the square root of the number of columns.
         elif facts.maximum <= 50:
             raise InputError(
                 f"{name}: its largest value, {facts.maximum:.3g}, fits both logged and unlogged "

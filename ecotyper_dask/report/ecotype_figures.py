@@ -88,6 +88,7 @@ def plot_ecotypes(result: Result) -> Figure:
         return notice("Ecotypes", ecotypes.note or "no sample was assigned to an ecotype")
     members = members[members.index.isin(ecotypes.profiles.abundance.index)]
     order = list(ecotypes.abundance.index)
+    members = members[members.isin(order)]
     shown = assigned.sort_values(key=lambda e: e.map(order.index), kind="stable")
     shown = shown.iloc[:: -(-len(shown) // _MOST_SAMPLES)]
     values = ecotypes.profiles.abundance.loc[members.index, shown.index].to_numpy()

@@ -98,7 +98,7 @@ def _maps(
     colours: Mapping[str, str],
 ) -> Figure:
     canvas = canvas or Canvas.of(result.geometry, values.index)
-    shade = result.ecotype_abundances["Malignant"].to_numpy()
+    shade = result.ecotype_abundances["Malignant"].fillna(0).to_numpy()
     across = (
         values.shape[1] if values.shape[1] <= 5 else -(-values.shape[1] // -(-values.shape[1] // 5))
     )

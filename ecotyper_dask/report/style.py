@@ -54,7 +54,7 @@ _ECOTYPES += ["#00a5b5", "#c9b400", "#1b2a6b", *_palette("tab20b")[2::2]]
 _OTHERS = (
     _palette("Set3", "tab20b", "tab20c"),
     _palette("Paired", "tab20b", "tab20c"),
-    _palette("Accent", "tab20c", "tab20b"),
+    _palette("Accent", "tab10", "Set3", "tab20b"),
 )
 
 
@@ -72,7 +72,9 @@ def state_colours(states: Iterable[str]) -> dict[str, str]:
 
 
 def ecotype_colours(ecotypes: Iterable[str]) -> dict[str, str]:
-    return _by_number(ecotypes, _ECOTYPES)
+    names = list(ecotypes)
+    candidates = [name for name in names if name.startswith("IE")]  # Their numbers start again.
+    return _by_number(names, _ECOTYPES) | _by_number(candidates, _ECOTYPES[::-1])
 
 
 def label_colours(labels: Iterable[str], variant: int = 0) -> dict[str, str]:

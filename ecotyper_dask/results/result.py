@@ -138,6 +138,12 @@ class Result:
         lines = [f"Skipped {name}: {reason}." for name, reason in self.skipped.items()]
         if self.ecotypes.note:
             return [*lines, f"No ecotypes: {self.ecotypes.note}."]
+        if lost := [
+            e for e in self.model.members.unique() if e not in self.ecotypes.abundance.index
+        ]:
+            lines.append(
+                f"Left out {', '.join(lost)}: under half of their cell types were recovered."
+            )
         unit = "samples" if self.noun == "cells" else self.noun
         ecotype, count = self.ecotypes.table["Ecotype"], len(self.ecotypes.abundance)
         return [

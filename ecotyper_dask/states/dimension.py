@@ -1,11 +1,13 @@
 """How many directions of a matrix stand out from noise, which bounds its number of states."""
 
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from ecotyper_dask.states.shuffle import shuffle_rows
-from ecotyper_dask.states.standardise import Floats
+from ecotyper_dask.states.standardise import Codes, Floats
 
 #: With 39 shuffles, beating all but one of them is a test at exactly 5%.
 SHUFFLES = 39
@@ -22,22 +24,36 @@ def _top_eigenvalues(x: Floats, count: int, rng: np.random.Generator) -> NDArray
     return np.asarray(eigsh(gram, count, v0=start, tol=1e-2, return_eigenvectors=False))
 
 
+def cell_depth(totals: NDArray[np.float64], detected: NDArray[np.integer]) -> NDArray[np.float64]:
+    """Cells that were scaled to one total still show their depth in the genes detected."""
+    (low, high), (few, many) = np.percentile(totals, [5, 95]), np.percentile(detected, [5, 95])
+    return totals if high * few >= many * low else detected.astype(np.float64)
+
+
 def dimension(
-    z: Floats, depth: NDArray[np.float64] | None, most: int, rng: np.random.Generator
+    z: Floats,
+    depth: NDArray[np.float64] | None,
+    most: int,
+    rng: np.random.Generator,
+    groups: Codes | None = None,
 ) -> int:
     """The singular values of `z`, up to `most`, that exceed the largest of its shuffled genes.
 
-    Among cells, depth alone would count as structure. Given `depth`, genes are therefore centred
-    and shuffled within groups of similar depth, and cells are scaled to unit length.
+    Genes are shuffled within the `groups` that they were standardised in. Among cells, depth alone
+    would count as structure: given `depth`, each group is split by it, genes are centred within
+    the parts, and cells are scaled to unit length.
     """
-    if depth is None:
-        x, bounds = z.T.copy(), np.array([0, len(z)])
-    else:
-        x = z.T.take(np.argsort(depth, kind="stable"), axis=1)
-        bounds = np.unique(np.linspace(0, len(z), DEPTH_GROUPS + 1).astype(np.intp))
-        groups = np.split(x, bounds[1:-1], axis=1)
-        for group in groups:
-            group -= group.mean(axis=1, keepdims=True)
+    groups = np.zeros(len(z), np.intp) if groups is None else groups
+    x = z.T.take(np.lexsort([groups] if depth is None else [depth, groups]), axis=1)
+    bounds = np.unique(np.append(0, np.bincount(groups).cumsum()))
+    if depth is not None:
+        splits = (
+            np.linspace(a, b, np.clip((b - a) // 5, 1, DEPTH_GROUPS) + 1)
+            for a, b in pairwise(bounds)
+        )
+        bounds = np.unique(np.concatenate(list(splits)).astype(np.intp))
+        for part in np.split(x, bounds[1:-1], axis=1):
+            part -= part.mean(axis=1, keepdims=True)
         x /= np.maximum(np.sqrt(np.einsum("ij,ij->j", x, x)), 1e-20)
     if not x.any():
         return 0

@@ -21,7 +21,7 @@ from ecotyper_dask.states import markers, quality
 from ecotyper_dask.states.draw import HEATMAP_COLUMNS, generator, random_draw
 from ecotyper_dask.states.rank import choose_rank, ranks_to_fit
 from ecotyper_dask.states.standardise import Floats
-from ecotyper_dask.workflows.fits import Fits
+from ecotyper_dask.workflows.fits import Fits, check_time
 from ecotyper_dask.workflows.inputs import Rows
 from ecotyper_dask.workflows.needs import Need, check_memory
 from ecotyper_dask.workflows.preparation import Prepared, standardised
@@ -31,15 +31,12 @@ from ecotyper_dask.workflows.samples import discover_ecotypes
 log = logging.getLogger(__name__)
 
 
-def _dimension(prepared: Path, by_depth: bool, most: int, seed: int) -> Arrays:
-    from ecotyper_dask.states.dimension import dimension
+def _dimension(prepared: Path, groups: Rows, by_depth: bool, most: int, seed: int) -> Arrays:
+    from ecotyper_dask.states.dimension import cell_depth, dimension
 
-    depth = checkpoints.load(prepared, "totals")[""] if by_depth else None
-    return {
-        "dimension": np.array(
-            dimension(standardised(prepared), depth, most, generator(seed, "dimension"))
-        )
-    }
+    depth = cell_depth(**checkpoints.load(prepared, "depth.")) if by_depth else None
+    found = dimension(standardised(prepared), depth, most, generator(seed, "dimension"), groups)
+    return {"dimension": np.array(found)}
 
 
 def _described(prepared: Path, genes: Rows, basis: Floats, shown: Rows) -> Arrays:
@@ -118,9 +115,10 @@ class Search:
         genes = genes or (asked if isinstance(asked, int) and correlated else markers.TOP_MARKERS)
         return Need(columns, genes, self.fixed.get(name, self.settings.max_states), correlated)
 
-    def check_memory(self, needs: Mapping[str, Need]) -> None:
+    def check_needs(self, needs: Mapping[str, Need]) -> None:
         for name, need in needs.items():
             check_memory(name, need, self.run.capacity)
+            check_time(name, need, self.run.capacity)
 
     def with_structure(
         self, prepared: Mapping[str, Prepared], *, by_depth: bool
@@ -132,7 +130,10 @@ class Search:
             if self.settings.rank_rule == "bounded" and name not in self.fixed
         ]
         most = max(self.settings.max_states, 20)
-        jobs = [(prepared[name].path, by_depth, most, self.settings.seed) for name in names]
+        jobs = [
+            (prepared[name].path, prepared[name].drawn.groups, by_depth, most, self.settings.seed)
+            for name in names
+        ]
         costs = [float(np.prod(prepared[name].shape)) for name in names]
         for name, path in zip(
             names, self.run.engine.save("Measuring structure", _dimension, jobs, costs), strict=True
@@ -238,10 +239,10 @@ class Search:
             communities,
             frozenset(self.fixed),
         )
-        self.run.publish(found)
-        if self.settings.name and models:
+        if self.settings.name:
             library.register(
                 found.model, self.settings.name, self._origin, overwrite=self.settings.replace
             )
             log.info("The name %r now stands for this model", self.settings.name)
+        self.run.publish(found)
         return found

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from ecotyper_dask.engine import checkpoints
 from ecotyper_dask.engine.capacity import Capacity
 from ecotyper_dask.engine.checkpoints import Arrays
+from ecotyper_dask.errors import InputError
 from ecotyper_dask.nmf.consensus import cophenetic
 from ecotyper_dask.nmf.lanes import LANES
 from ecotyper_dask.nmf.solver import Fit, Restart, factorise
 from ecotyper_dask.workflows.matrices import SolverMatrix
-from ecotyper_dask.workflows.needs import fit_bytes
+from ecotyper_dask.workflows.needs import Need, fit_bytes
 from ecotyper_dask.workflows.run import Run
 
 #: Core seconds for one unit of `cost`, on a core with AVX2, for estimates.
@@ -38,6 +39,17 @@ def cost(shape: tuple[int, int], restarts: Iterable[Restart]) -> float:
 
 def is_streamed(shape: tuple[int, int], rank: int, capacity: Capacity) -> bool:
     return fit_bytes(shape, rank, streamed=False) > capacity.task_bytes
+
+
+def check_time(name: str, need: Need, capacity: Capacity) -> None:
+    """A task that outlasts every worker would be started again for ever."""
+    seconds = cost(need.shape, [Restart(need.rank, 0)] * LANES) * SECONDS
+    seconds *= 3 + 3 * is_streamed(need.shape, need.rank, capacity)  # Some restarts are slow.
+    if seconds > capacity.lifetime:
+        raise InputError(
+            f"{name}: one task may take {seconds / 60:.0f} minutes, and a worker retires sooner. "
+            f"Raise walltime to {seconds / 50 + 2:.0f} minutes, or lower --max-cells."
+        )
 
 
 def _fitted(matrix: SolverMatrix, restarts: list[Restart], seed: int, streamed: bool) -> Arrays:
@@ -70,11 +82,13 @@ def _read(paths: Iterable[Path]) -> dict[Restart, _Saved]:
 
 
 def batches(
-    shapes: Mapping[str, tuple[int, int]], due: Mapping[str, list[Restart]], threads: int
+    shapes: Mapping[str, tuple[int, int]], due: Mapping[str, list[Restart]], capacity: Capacity
 ) -> list[tuple[str, list[Restart]]]:
     """Neighbouring ranks together, in whole sets of lanes, at least two batches to a thread."""
     target = min(
-        sum(cost(shapes[name], own) for name, own in due.items()) / (2 * threads), _BATCH_COST
+        sum(cost(shapes[name], own) for name, own in due.items()) / (2 * capacity.threads),
+        _BATCH_COST,
+        capacity.lifetime / 8 / SECONDS,
     )
     made = []
     for name, own in due.items():
@@ -120,7 +134,7 @@ class Fits:
             {name: own.shape for name, own in self.matrices.items()},
             self.run.capacity,
         )
-        tasks = batches(shapes, due, capacity.threads)
+        tasks = batches(shapes, due, capacity)
         paths = self.run.engine.save(
             label,
             _fitted,

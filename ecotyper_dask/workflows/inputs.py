@@ -1,7 +1,7 @@
 """From what the user gave to a matrix that tasks can stream, and what its columns are."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 Rows = NDArray[np.intp]
 MAX_CELL_TYPES = 1000
+#: The fewest columns of a scaling group in a discovery.
+MIN_GROUP = 10
 
 
 @dataclass(frozen=True)
@@ -42,14 +44,26 @@ def describe_columns(run: Run, columns: pd.DataFrame, name: str) -> tuple[Annota
     bars = [annotation.column(column, "--columns") for column in settings.columns]
     scale_by = settings.scale_by and annotation.column(settings.scale_by, "--scale-by")
     groups = annotation.labels(scale_by or None).codes.astype(np.intp)
-    alone = np.append(np.bincount(groups[groups >= 0]), 0)[groups] < 2
-    if scale_by and alone.all():
-        raise InputError(
-            f"{annotation.name}: no two columns share a {scale_by!r}. Choose another --scale-by."
-        )
     layout = Layout(annotation.table, colour_bars=list(dict.fromkeys(bars)))
-    layout = exclude(layout, alone & bool(scale_by), f"no other column shares its {scale_by}")
+    layout = exclude(layout, groups < 0, f"no {scale_by} to scale by")
     return annotation, layout, groups
+
+
+def exclude_small_groups(
+    layout: Layout, groups: Rows, members: Iterable[Rows], least: int, scale_by: str | None
+) -> Layout:
+    """Leave out the columns of each cell type whose scaling group is too small to standardise."""
+    small = np.zeros(len(groups), bool)
+    for rows in members if scale_by else ():
+        small[rows] = np.bincount(groups[rows])[groups[rows]] < least
+    if scale_by and (small | ~usable(layout)).all():
+        raise InputError(
+            f"--scale-by: no group of {scale_by!r} has {least} {layout.noun} to standardise over."
+            " Choose another column."
+        )
+    return exclude(
+        layout, small, f"its {scale_by} has under {least} {layout.noun} to standardise over"
+    )
 
 
 def describe_cells(

@@ -32,6 +32,7 @@ class Need:
     genes: int
     rank: int
     correlated: bool
+    entries: float = 0  #: stored for one column, over all genes, once that is known
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -43,7 +44,8 @@ class Need:
         """The largest task's, with the matrix streamed."""
         standardised = 2.5 * 4 * self.columns * self.genes + 3 * 4 * BLOCK * self.columns
         consensus = 8.0 * min(self.columns, MAX_COLUMNS) ** 2
-        return max(standardised, consensus, fit_bytes(self.shape, self.rank, streamed=True))
+        drawn = self.columns * max(16 * self.entries, 10 * self.entries + 4 * self.genes)
+        return max(drawn, standardised, consensus, fit_bytes(self.shape, self.rank, streamed=True))
 
     @property
     def disk_bytes(self) -> float:

@@ -43,7 +43,7 @@ def _plan(search: Search, needs: dict[str, Need], client: Any) -> Plan:
     if options.cluster is not None and client is None:
         file = JobFile.read(options.cluster)
         capacity, script = (
-            Capacity.of_workers(file.max_jobs, file.cores, file.bytes),
+            file.capacity,
             job_script(file),
         )
     else:
@@ -51,15 +51,14 @@ def _plan(search: Search, needs: dict[str, Need], client: Any) -> Plan:
     due = {}
     for name, need in needs.items():
         check_memory(name, need, capacity)
+        fits.check_time(name, need, capacity)
         ranks = (
             [search.fixed[name]]
             if name in search.fixed
             else ranks_to_fit(options.max_states, (need.columns, need.genes), None)
         )
         due[name] = [Restart(rank, i) for rank in ranks for i in range(options.restarts)]
-    batches = fits.batches(
-        {name: need.shape for name, need in needs.items()}, due, capacity.threads
-    )
+    batches = fits.batches({name: need.shape for name, need in needs.items()}, due, capacity)
     rows = {}
     for name, need in needs.items():
         streamed = fits.is_streamed(need.shape, need.rank, capacity)

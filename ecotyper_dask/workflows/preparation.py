@@ -100,9 +100,8 @@ def _prepared(drawn: Drawn, genes: Rows, most: int | None, purified: bool) -> Ar
     usable = repeated_share(x) <= 0.5 if purified else np.ones(len(kept), bool)
     z = moments.standardise(x, drawn.groups)
     small = {"kept": kept, "key": np.array(checkpoints.key(z)), **vars(moments)}
-    return {"z": z, "usable": usable, "totals": block.totals} | {
-        f"about.{k}": v for k, v in small.items()
-    }
+    depth = {"depth.totals": block.totals, "depth.detected": (block.values != 0).sum(axis=1)}
+    return {"z": z, "usable": usable} | depth | {f"about.{k}": v for k, v in small.items()}
 
 
 def prepare(
@@ -140,7 +139,11 @@ def prepare(
         count = min(len(genes[name]), most or len(genes[name]))
         # The purified profiles' many genes are looked at block by block, and few are kept.
         count = min(count, gene_filters.DISPERSED_GENES) if purified else count
-        check_memory(name, Need(len(own.groups), count, 2, not purified), run.capacity)
+        check_memory(
+            name,
+            Need(len(own.groups), count, 2, not purified, own.entries / len(own.groups)),
+            run.capacity,
+        )
     jobs = [(drawn[name], genes[name].to_numpy(), most, purified) for name in drawn]
     prepared = {}
     for name, path in zip(drawn, run.engine.save("Standardising", _prepared, jobs), strict=True):

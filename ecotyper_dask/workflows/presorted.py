@@ -12,8 +12,10 @@ from ecotyper_dask.io.config import resolve
 from ecotyper_dask.io.names import match
 from ecotyper_dask.io.readers import matrices_in, open_matrix
 from ecotyper_dask.io.source import Source
+from ecotyper_dask.io.store import Store
 from ecotyper_dask.results import Discovery, Layout, States
 from ecotyper_dask.settings import PresortedDiscovery, takes
+from ecotyper_dask.states.genes import MIN_GENES
 from ecotyper_dask.states.markers import top_states
 from ecotyper_dask.states.quality import dropout_filter, dropout_measures
 from ecotyper_dask.workflows import inputs, matrices
@@ -44,7 +46,7 @@ def discover_presorted(
             for name, own in sorted(matrices_in(settings.matrix).items())
         }
         search.check_ranks({name: len(source.columns) for name, source in sources.items()})
-        search.check_memory(
+        search.check_needs(
             {
                 name: search.need(name, len(own.columns), correlated=False)
                 for name, own in sources.items()
@@ -52,7 +54,12 @@ def discover_presorted(
         )
         samples, places = _align_samples(sources)
         _, layout, groups = inputs.describe_columns(run, samples, "The matrices")
+        every = [np.flatnonzero(inputs.usable(layout))]
+        layout = inputs.exclude_small_groups(
+            layout, groups, every, inputs.MIN_GROUP, settings.scale_by
+        )
         stores = {name: run.store(source, f"matrix of {name}") for name, source in sources.items()}
+        _check_one_scale(sources, stores, settings)
         scale = inputs.find_scale(
             run, "The matrices", list(stores.values()), cells=False, purified=True
         )
@@ -96,6 +103,20 @@ def discover_in_profiles(
             own.final_model(), layout.annotation.index, rows, own.abundances, shown
         )
     return search.finish(layout, fitted, states)
+
+
+def _check_one_scale(
+    sources: Mapping[str, Source], stores: Mapping[str, Store], settings: PresortedDiscovery
+) -> None:
+    tops = {
+        name: store.facts.maximum for name, store in stores.items() if len(store.genes) >= MIN_GENES
+    }
+    if settings.values is None and tops and min(tops.values()) <= 25 and max(tops.values()) > 50:
+        low, high = (sources[pick(tops, key=tops.__getitem__)].name for pick in (min, max))
+        raise InputError(
+            f"{low} looks logged, and {high} does not. Put them on one scale or, if they are, name"
+            " it with --values."
+        )
 
 
 def _align_samples(sources: Mapping[str, Source]) -> tuple[pd.DataFrame, dict[str, Rows]]:

@@ -84,6 +84,10 @@ def _recover(command: str, options: settings.BulkRecovery, client: Any) -> Recov
         data = projection.read(source, groups, cells=types is not None)
         layout = inputs.exclude(layout, data.store.totals == 0, "no counts")
         layout = _subsample(layout, _members(projection, layout, types), options)
+        members = _members(projection, layout, types).values()
+        layout = inputs.exclude_small_groups(
+            layout, groups, members, options.min_columns, options.scale_by
+        )
         states = projection.label(
             source.name, data, _members(projection, layout, types), layout.annotation.index
         )

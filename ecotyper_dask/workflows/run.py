@@ -22,6 +22,7 @@ from ecotyper_dask.engine.cluster import Connection
 from ecotyper_dask.engine.progress import Progress, reporting
 from ecotyper_dask.engine.tasks import Engine
 from ecotyper_dask.io import output
+from ecotyper_dask.io.config import INPUTS
 from ecotyper_dask.io.digest import digest, file_digest
 from ecotyper_dask.io.ingest import GeneChoice, write_store
 from ecotyper_dask.io.source import Source
@@ -67,6 +68,7 @@ class Run:
             | {name: version(name) for name in _LIBRARIES},
             "inputs": {},
         }
+        self._stores: dict[str, Store] = {}
         self.output = settings.output.expanduser() if settings.output else None
 
     @property
@@ -82,7 +84,11 @@ class Run:
                 prefix="ecotyper-dask-", dir=shared, ignore_cleanup_errors=True
             )
             return Path(self._stack.enter_context(temporary))
-        output.refuse_clashes(self.output, [self.settings.matrix, self.settings.annotation])
+        output.refuse_clashes(
+            self.output,
+            self.record["command"],
+            [getattr(self.settings, name, None) for name in INPUTS],
+        )
         self._stack.enter_context(output.locked(self.output))
         return self.output / output.CHECKPOINTS
 
@@ -95,6 +101,7 @@ class Run:
         """A run on the same cluster, with a record of its own and a folder within this one's."""
         inner = Run(self.record["command"], self.settings, self._connection, self._stack)
         inner.output = self.output and self.output / output.safe_name(name)
+        inner._stores = self._stores
         return inner
 
     def note_input(self, role: str, table: Any) -> None:
@@ -120,13 +127,15 @@ class Run:
         key = checkpoints.key(source.fingerprint, keep_key)
         if source.store is not None:
             return Store(source.store.resolve(), key)
+        if key in self._stores:
+            return self._stores[key]
         path = folder / "stores" / f"{key}.zarr"
         if not path.exists():
             progress = Progress(
                 f"Reading {source.name}", None if source.genes is None else len(source.columns)
             )
             write_store(source, path, keep=keep, advance=progress.advance)
-        return Store(path.resolve(), key)
+        return self._stores.setdefault(key, Store(path.resolve(), key))
 
     def publish(self, result: Result) -> None:
         """Write the tables, and only then the figures, so that a failed figure loses nothing."""

@@ -1,6 +1,5 @@
 """From labelled columns to samples and their ecotypes."""
 
-import logging
 from collections.abc import Mapping
 
 import pandas as pd
@@ -13,8 +12,6 @@ from ecotyper_dask.results import Layout, SampleEcotypes, States
 from ecotyper_dask.settings import Ecotypes
 from ecotyper_dask.states.draw import generator
 from ecotyper_dask.workflows.inputs import with_exclusions
-
-log = logging.getLogger(__name__)
 
 
 def sample_ids(layout: Layout) -> pd.Index:
@@ -105,10 +102,6 @@ def recoverable_members(model: Model, states: Mapping[str, States]) -> tuple[pd.
                 f"only {overall.sum()} of their {len(overall)} cell types were recovered, and half"
                 " are needed"
             ),
-        )
-    if (each < 0.5).any():
-        log.info(
-            "Left out %s, with under half of their cell types", ", ".join(each.index[each < 0.5])
         )
     return members[members.map(each) >= 0.5], ""
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ecotyper_dask.errors import InputError
 from ecotyper_dask.io.config import resolve
 from ecotyper_dask.io.readers import open_matrix
 from ecotyper_dask.io.source import Source
@@ -80,6 +81,9 @@ def open_cells(search: Search, settings: ScrnaDiscovery) -> Cells:
     source = open_matrix(settings.matrix, settings.layer)
     annotation, layout, groups = inputs.describe_columns(search.run, source.columns, source.name)
     layout = inputs.describe_cells(annotation, layout, settings, need_samples=True)
+    layout = inputs.exclude_small_groups(
+        layout, groups, inputs.cells_by_type(layout).values(), inputs.MIN_GROUP, settings.scale_by
+    )
     sizes = {
         name: min(len(rows), settings.max_cells)
         for name, rows in inputs.cells_by_type(layout).items()
@@ -91,7 +95,7 @@ def open_cells(search: Search, settings: ScrnaDiscovery) -> Cells:
 def _read_cells(search: Search, settings: ScrnaDiscovery) -> tuple[Matrix, Layout]:
     run, (source, layout, groups, sizes) = search.run, open_cells(search, settings)
     needs = {name: search.need(name, n, correlated=True) for name, n in sizes.items()}
-    search.check_memory(needs)
+    search.check_needs(needs)
     check_disk(list(needs.values()), run.folder)
     store = run.store(source)
     scale = inputs.find_scale(run, source.name, [store], cells=True)
@@ -113,12 +117,18 @@ def _draw(
     for name, rows in cells.items():
         if len(rows) < MIN_CELLS:
             search.skipped[name] = f"only {len(rows)} cells, and {MIN_CELLS} are needed"
-        else:
-            drawn[name] = rows[
-                spread_draw(
-                    strata[rows], settings.max_cells, generator(settings.seed, "draw", name)
-                )
-            ]
+            continue
+        rng = generator(settings.seed, "draw", name)
+        drawn[name] = rows[spread_draw(strata[rows], settings.max_cells, rng)]
+        whole, got = (
+            np.bincount(groups[own], minlength=groups.max() + 1) for own in (rows, drawn[name])
+        )
+        if (got < np.minimum(whole, inputs.MIN_GROUP)).any():
+            raise InputError(
+                f"{name}: the draw has under {inputs.MIN_GROUP} cells of some {settings.scale_by}"
+                " to standardise over. Raise --max-cells to"
+                f" {inputs.MIN_GROUP * len(np.unique(strata[rows]))}."
+            )
     return drawn
 
 

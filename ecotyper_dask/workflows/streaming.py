@@ -52,6 +52,7 @@ class Drawn:
     width: int
     groups: Rows
     n_groups: int
+    entries: int
 
     def read(self) -> Block:
         blocks = []
@@ -101,6 +102,7 @@ def gather(run: Run, wanted: Sequence[tuple[Matrix, Rows]]) -> list[Drawn]:
             len(matrix.store.genes),
             matrix.groups[rows],
             int(matrix.groups.max()) + 1,
+            int(np.diff(matrix.store.offsets)[rows].sum()),
         )
         for i, (matrix, rows) in enumerate(wanted)
     ]

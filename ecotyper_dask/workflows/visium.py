@@ -1,5 +1,6 @@
 """Recovery in Visium spots."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -23,6 +24,8 @@ from ecotyper_dask.workflows import inputs
 from ecotyper_dask.workflows.recovery import Projection, open_model
 from ecotyper_dask.workflows.run import Run, start
 from ecotyper_dask.workflows.samples import recoverable_members, without_ecotypes
+
+log = logging.getLogger(__name__)
 
 
 @takes(VisiumRecovery)
@@ -56,7 +59,13 @@ def recover_visium(
         )
         tables = [
             _by_cell_type(
-                read_fractions(table, slide.geometry.spots.index, slide.name, shared=shared),
+                read_fractions(
+                    table,
+                    slide.geometry.spots.index,
+                    slide.name,
+                    [own.name for own in slides],
+                    shared=shared,
+                ),
                 found,
                 settings,
             )
@@ -112,6 +121,10 @@ def _by_cell_type(table: pd.DataFrame, model: Model, settings: VisiumRecovery) -
             f"--background: the fractions have no {settings.background!r}."
             f" {nearest(settings.background, known)}"
         )
+    if at < 0:
+        log.info(
+            "The fractions have no %s, so Malignant is missing (--background)", settings.background
+        )
     # None is no cell type's name, so the column cannot clash with one.
     fractions[None] = known.iloc[:, at] if at >= 0 else np.nan
     return fractions
@@ -133,6 +146,10 @@ def _recover_slide(
     layout = inputs.exclude(layout, ~slide.in_tissue, "outside the tissue")
     layout = inputs.exclude(
         layout, slide.geometry.spots.isna().any(axis=1).to_numpy(), "no position"
+    )
+    every = [np.flatnonzero(inputs.usable(layout))]
+    layout = inputs.exclude_small_groups(
+        layout, own_groups, every, settings.min_columns, settings.scale_by
     )
 
     projection.skipped |= {
@@ -171,7 +188,7 @@ def _state_table(
         raise InputError(
             f"{slide.source.name}: none of its usable spots has fractions. Check --fractions."
         )
-    places, shares = slide.geometry.spots[usable][known], fractions[usable][known].fillna(0)
+    places, shares = slide.geometry.spots[usable][known], fractions[usable][known]
     columns = {
         "ID": places.index,
         "X": places["X"],
