@@ -30,7 +30,6 @@ def write_h5ad(atlas, path):
                     dataset_kwargs={
                         "indptr_dtype": "int64",
                         "chunks": (2**20,),
-                        "maxshape": (None,),
                     },
                 )
         return file["X/data"].size / atlas.cells

@@ -14,9 +14,11 @@ if TYPE_CHECKING:
     from ecotyper_dask.results import Recovery as Recovery
     from ecotyper_dask.results import SpatialRecovery as SpatialRecovery
     from ecotyper_dask.simulate import Atlas as Atlas
+    from ecotyper_dask.workflows.check import check as check
     from ecotyper_dask.workflows.demo import demo as demo
     from ecotyper_dask.workflows.ingest import ingest as ingest
     from ecotyper_dask.workflows.ingest import open_store as open_store
+    from ecotyper_dask.workflows.labelled import discover_ecotypes as discover_ecotypes
     from ecotyper_dask.workflows.models import export_model as export_model
     from ecotyper_dask.workflows.models import fetch_model as fetch_model
     from ecotyper_dask.workflows.models import import_model as import_model
@@ -36,7 +38,9 @@ _MODULES = {
     "Model": "model.model",
     "Recovery": "results",
     "SpatialRecovery": "results",
+    "check": "workflows.check",
     "demo": "workflows.demo",
+    "discover_ecotypes": "workflows.labelled",
     "discover_presorted": "workflows.presorted",
     "discover_scrna": "workflows.scrna",
     "export_model": "workflows.models",

@@ -114,10 +114,15 @@ class Quiet(Options):
     quiet: bool = option(False, "Print nothing but errors.", "-q")
 
 
-class Input(Quiet):
+class Reading(Options):
+    layer: str | None = option(None, "The AnnData layer to read, or 'raw'. By default, X.")
+    transpose: bool = option(False, "The table has cells or samples in rows, and genes in columns.")
+
+
+class Input(Reading, Quiet):
     matrix: Any = option(
         None,
-        "Expression: h5ad, AnnData Zarr, 10x, or delimited text with genes in rows.",
+        "Expression: h5ad, AnnData Zarr, 10x, or a table with genes in rows (text, xlsx, Parquet).",
         "-m",
         yaml=("Expression matrix", "Expression matrices"),
         metavar="PATH",
@@ -132,7 +137,6 @@ class Input(Quiet):
     output: Path | None = option(
         None, "Where to write.", "-o", yaml=("Output folder",), metavar="PATH"
     )
-    layer: str | None = option(None, "The AnnData layer to read, or 'raw'. By default, X.")
 
 
 class Computing(Quiet):
@@ -359,6 +363,32 @@ class VisiumRecovery(CellTypeMap, Recovery):
     sample: str | None = _like(
         Cells, "sample", text="The AnnData column of slides, if not found by name."
     )
+
+
+class EcotypeDiscovery(Ecotypes, Cells, Quiet):
+    annotation: Any = _like(
+        Input, "annotation", text="A table or AnnData with each cell's type, state and sample."
+    )
+    state: str | None = option(
+        None, "The column of states, if not found by name.", metavar="COLUMN"
+    )
+    output: Path | None = _like(Input, "output")
+    jaccard_p: float = _like(Ecotypes, "jaccard_p", default=1.0)
+    columns: Annotated[list[str], BeforeValidator(_split)] = _like(Analysis, "columns")
+    figures: bool = _like(Computing, "figures")
+    seed: int = _like(Computing, "seed")
+
+
+class Check(CellTypeMap, Cells, Reading, Quiet):
+    matrix: Any = _like(Input, "matrix")
+    annotation: Any = _like(Input, "annotation")
+    values: Values | None = _like(Analysis, "values")
+    model: Any = _like(
+        Recovery, "model", default=None, text="Also check a recovery with this model."
+    )
+    gene_map: Any = _like(Recovery, "gene_map")
+    min_columns: int = _like(Recovery, "min_columns")
+    min_genes: float = _like(Recovery, "min_genes")
 
 
 class Fetch(Quiet):

@@ -21,6 +21,7 @@ COMMANDS = {
     "demo": Command(
         "demo", settings.Demo, "Run discovery on a simulated atlas, and score it.", "demo"
     ),
+    "check": Command("check", settings.Check, "Say what the inputs are taken to be, in seconds."),
     "ingest": Command(
         "ingest", settings.Input, "Stream a matrix into a chunked Zarr store.", positional="matrix"
     ),
@@ -37,6 +38,12 @@ COMMANDS = {
         "From a folder with one matrix for each cell type.",
         "DiscoveryOutput",
         dry_run="plan_presorted",
+    ),
+    "discover ecotypes": Command(
+        "discover_ecotypes",
+        settings.EcotypeDiscovery,
+        "From states that you labelled elsewhere.",
+        "DiscoveryOutput",
     ),
     "recover bulk": Command(
         "recover_bulk", settings.BulkRecovery, "In bulk samples.", "RecoveryOutput"

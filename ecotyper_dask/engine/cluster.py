@@ -51,13 +51,13 @@ class Connection:
     """The cluster of one command, which starts on first use and ends with `stack`."""
 
     def __init__(self, settings: Computing, client: Any, stack: ExitStack) -> None:
-        if sum(way is not None for way in (client, settings.cluster, settings.scheduler)) > 1:
-            raise InputError("--cluster, --scheduler and a client each say where to run. Give one.")
         self._settings, self._given, self._stack = settings, client, stack
 
     @cached_property
     def _remote(self) -> Client | None:
         address = self._settings.scheduler
+        if sum(way is not None for way in (self._given, self._settings.cluster, address)) > 1:
+            raise InputError("--cluster, --scheduler and a client each say where to run. Give one.")
         if self._settings.cluster is not None:
             from ecotyper_dask.engine.jobs import job_cluster
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ecotyper_dask.errors import InputError, nearest, some
+from ecotyper_dask.errors import InputError, nearest, reading, some
 from ecotyper_dask.io.delimited import read_table
 from ecotyper_dask.io.names import match, plain_spelling
-from ecotyper_dask.io.readers import existing
+from ecotyper_dask.io.readers import existing, open_matrix, split_name
 from ecotyper_dask.io.source import unique_ids
 
 log = logging.getLogger(__name__)
@@ -30,6 +30,7 @@ _ROLES = {
         "patientid",
         "origident",
     ),
+    "state": ("state", "cellstate"),
     "slide": ("libraryid", "slide", "sample", "sampleid", "origident"),
 }
 
@@ -43,21 +44,28 @@ def load_table(table: Any, what: str) -> tuple[pd.DataFrame, str]:
         return named.rename(columns=str), f"The {what} DataFrame"
     if not isinstance(table, str | os.PathLike):
         raise InputError(f"The {what} is a {type(table).__name__}. Pass a path or a DataFrame.")
-    return read_table(existing(table)), str(table)
+    if (path := existing(table)).suffix.lower() == ".parquet":
+        with reading(path, "Parquet"):
+            return load_table(pd.read_parquet(path), what)[0], str(table)
+    return read_table(path), str(table)
+
+
+def _id_column(table: pd.DataFrame) -> str:
+    named = (column for name in _ID_COLUMNS for column in table if plain_spelling(column) == name)
+    return str(next(named, table.columns[0]))
 
 
 def join_by_id(
     table: pd.DataFrame, name: str, ids: pd.Index, *, spare_rows_expected: bool = False
 ) -> pd.DataFrame:
     """The table's rows in the order of `ids`. Its IDs are a column named so, or else the first."""
-    named = (column for name in _ID_COLUMNS for column in table if plain_spelling(column) == name)
-    key = next(named, table.columns[0])
+    key = _id_column(table)
     own = unique_ids(table[key], name)
     found = match(ids, own)
     if (found < 0).all():
         raise InputError(
             f"{name}: none of its IDs ({some(own, 3)}) is a column of the matrix ({some(ids, 3)}). "
-            "Give it an ID column with the matrix's names; in a text matrix, genes are the rows."
+            "Give it an ID column with the matrix's names; if its rows are cells, give --transpose."
         )
     if (found < 0).any():
         log.info(
@@ -83,9 +91,34 @@ class Annotation:
         if given is None:
             return cls(own_name, own)
         table, name = load_table(given, "annotation")
+        if table.columns[0] in own.index and not isinstance(given, pd.DataFrame):
+            log.info("%s has no header, so its columns are V1, V2 and so on", name)
+            table = read_table(existing(given), headed=False).rename(
+                columns=lambda i: f"V{int(i) + 1}"
+            )
         joined = join_by_id(table, name, own.index)
         taken = {plain_spelling(column) for column in joined}
         return cls(name, joined.join(own[[c for c in own if plain_spelling(c) not in taken]]))
+
+    @classmethod
+    def alone(cls, given: Any) -> "Annotation":
+        """An annotation with no matrix: a table, or the `obs` of AnnData. IDs are optional."""
+        if given is None:
+            raise InputError("No table of labels was given. Name one with --annotation.")
+        is_path = isinstance(given, str | os.PathLike)
+        if hasattr(given, "obs_names") or (
+            is_path and split_name(existing(given))[1] in (".h5ad", ".zarr")
+        ):
+            source = open_matrix(given)
+            return cls.of(source.columns, source.name, None)
+        table, name = load_table(given, "annotation")
+        key = _id_column(table)
+        ids = (
+            table[key]
+            if plain_spelling(key) in _ID_COLUMNS or table[key].is_unique
+            else table.index
+        )
+        return cls(name, table.set_axis(unique_ids(ids, name)))
 
     def column(self, wanted: str, option: str) -> str:
         """The true name of a column that the user named."""

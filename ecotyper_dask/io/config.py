@@ -12,6 +12,7 @@ from ecotyper_dask.settings import Options, names_of
 S = TypeVar("S", bound=Options)
 
 MAX_BYTES = 100_000
+MAX_DEPTH = 10
 _SECTIONS = ("default", "Input", "Output", "Pipeline settings")
 _SKIP = "Pipeline steps to skip"
 INPUTS = ("matrix", "model", "annotation", "fractions", "gene_map", "cluster")
@@ -20,10 +21,17 @@ INPUTS = ("matrix", "model", "annotation", "fractions", "gene_map", "cluster")
 class _Loader(yaml.BaseLoader):
     """Keeps every value as text, since YAML's own types turn a column named `on` into a truth."""
 
+    depth = 0
+
     def compose_node(self, parent: Any, index: Any) -> Any:
         if self.check_event(yaml.AliasEvent):  # A few nested aliases can expand to gigabytes.
             raise ValueError("aliases (*name) are not supported; write the value out")
-        return super().compose_node(parent, index)
+        if self.depth == MAX_DEPTH:
+            raise ValueError(f"it is nested over {MAX_DEPTH} deep")
+        self.depth += 1
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
 
     def construct_scalar(self, node: Any) -> Any:
         return None if node.value in ("", "~", "null", "Null", "NULL") else node.value

@@ -11,22 +11,30 @@ import pandas as pd
 import pyarrow as pa
 
 from ecotyper_dask.errors import InputError, reading, some
+from ecotyper_dask.io.spreadsheet import sheet_lines
 
 #: Characters in one line: a header of ten million cell barcodes fits.
 MAX_LINE = 500_000_000
+MAX_COLUMNS = 20_000_000
 MISSING = ("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "<NA>")
 _DELIMITERS = "\t;,| "
 _PEEK = 200
 
 
-def lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The numbered lines that hold anything. The extension says if the file is compressed."""
+def _text_lines(path: Path) -> Iterator[str]:
     with io.TextIOWrapper(pa.input_stream(path), encoding="utf-8-sig") as stream:
-        for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE + 1), ""), start=1):
-            if len(line) > MAX_LINE:
-                raise InputError(f"{path}: line {number} has over {MAX_LINE:,} characters.")
-            if line.lstrip(_DELIMITERS + '\n"\xa0\x1a'):
-                yield number, line.rstrip("\n")
+        yield from iter(lambda: stream.readline(MAX_LINE + 1), "")
+
+
+def lines(path: Path) -> Iterator[tuple[int, str]]:
+    """The numbered lines that hold anything. The extension tells compressed files and workbooks."""
+    for number, line in enumerate(
+        (sheet_lines if path.suffix.lower() == ".xlsx" else _text_lines)(path), start=1
+    ):
+        if len(line) > MAX_LINE:
+            raise InputError(f"{path}: line {number} has over {MAX_LINE:,} characters.")
+        if line.lstrip(_DELIMITERS + '\n"\xa0\x1a'):
+            yield number, line.rstrip("\n")
 
 
 def fields(line: str, delimiter: str) -> list[str]:
@@ -63,6 +71,8 @@ def find_layout(path: Path) -> Layout:
             break
     else:
         raise InputError(f"{path}: found no columns. Separate them by tabs, commas or semicolons.")
+    if max(line.count(delimiter) for _, line in head) > MAX_COLUMNS:
+        raise InputError(f"{path}: has over {MAX_COLUMNS:,} columns. Split it.")
     rows = [fields(line, delimiter) for _, line in head]
     full = max(
         reversed([len(row) for row in rows if len(row) > 1]),

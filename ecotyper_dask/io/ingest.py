@@ -1,10 +1,11 @@
 """Stream a source into a store, surveying its values on the way."""
 
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,7 @@ from ecotyper_dask.io.transpose import Transposer
 from ecotyper_dask.io.values import Facts
 
 _CHUNK_VALUES = 2**20
+_GLANCE_BLOCKS = 8
 GeneChoice = Callable[[list[str]], NDArray[np.bool_]]
 
 
@@ -64,9 +66,9 @@ class _Survey:
         self.keep = keep or (lambda genes: np.ones(len(genes), bool))
         self.facts, self.totals = Facts(), np.zeros(len(source.columns))
         self.genes: list[str] = []
-        self.gene_totals = np.zeros(0)
+        self.gene_totals, self.seen = np.zeros(0), 0
 
-    def _look(self, values: Any, row_totals: NDArray[Any], column_totals: NDArray[Any]) -> Any:
+    def look(self, values: Any, row_totals: NDArray[Any], column_totals: NDArray[Any]) -> Any:
         with np.errstate(over="ignore"):
             block = sparse.csr_array(values.astype(np.float32, copy=False))
         block.sum_duplicates()
@@ -79,6 +81,8 @@ class _Survey:
 
     def _chosen(self, genes: list[str]) -> NDArray[np.intp]:
         chosen = np.flatnonzero(self.keep(genes) & (np.array(genes, object) != ""))
+        self.seen += len(genes)
+        self.source.check_genes(self.seen)
         self.genes += [genes[i] for i in chosen]
         return chosen
 
@@ -86,7 +90,7 @@ class _Survey:
         chosen, totals, done = self._chosen(genes), np.zeros(len(genes)), 0
         for rows in self.source.rows(folder):
             n = rows.values.shape[0]
-            block = self._look(rows.values, self.totals[done : done + n], totals)
+            block = self.look(rows.values, self.totals[done : done + n], totals)
             done += n
             yield block if len(chosen) == len(genes) else block[:, chosen]
         self.gene_totals = totals[chosen]
@@ -95,13 +99,51 @@ class _Survey:
         transposer, gene_totals = Transposer(folder, len(self.totals)), []
         for values, genes in self.source.rows(folder):
             totals = np.zeros(values.shape[0])
-            block, chosen = self._look(values, totals, self.totals), self._chosen(genes or [])
+            block, chosen = self.look(values, totals, self.totals), self._chosen(genes or [])
             transposer.add(block if len(chosen) == len(totals) else block[chosen])
             gene_totals.append(totals[chosen])
         if not gene_totals:
             raise InputError(f"{self.source.name}: the matrix has no genes.")
         self.gene_totals = np.concatenate(gene_totals)
         yield from transposer
+
+
+class Glance(NamedTuple):
+    genes: list[str]
+    facts: Facts
+    totals: NDArray[np.float64]
+    whole: bool  #: whether the facts and totals are of every value
+
+
+def glance(source: Source) -> Glance:
+    """A source's genes, and the facts of its first blocks."""
+    survey, totals, genes, whole = (
+        _Survey(source, None, lambda _: None),
+        [],
+        list(source.genes or ()),
+        True,
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        for number, (values, names) in enumerate(source.rows(Path(folder))):
+            if number == _GLANCE_BLOCKS:
+                whole = False
+                if source.genes is not None or source.list_genes:
+                    genes = source.list_genes() if source.list_genes else genes
+                    break
+            genes += names or []
+            if whole:
+                totals.append(np.zeros(values.shape[0]))
+                survey.look(
+                    values, totals[-1], survey.totals if names else np.zeros(values.shape[1])
+                )
+    if not totals:
+        raise InputError(f"{source.name}: the matrix has no genes.")
+    return Glance(
+        genes,
+        survey.facts,
+        survey.totals if source.genes is None else np.concatenate(totals),
+        whole,
+    )
 
 
 def _encoded(kind: str, version: str = "0.1.0", **more: Any) -> dict[str, Any]:

@@ -9,6 +9,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 ENSEMBL = re.compile(r"ENS[A-Z]*G\d{6}")
+#: Where files keep the symbols of Ensembl IDs, in plain spelling.
+SYMBOL_COLUMNS = ("genesymbol", "symbol", "featurename", "genename", "hgncsymbol", "hugosymbol")
+_GENE_KINDS = {
+    "Ensembl IDs": ENSEMBL.pattern,
+    "Entrez IDs or row numbers": r"\d+$",
+    "array probes": r".*_at$|ILMN_|A_\d+_P",
+    "mouse symbols": r"[A-Z0-9]+[a-z]",
+    "human symbols": r"[A-Z][A-Z0-9.-]+",
+}
 _NOT_IN_R_NAMES = re.compile(r"[^\w.]")
 _NEEDS_PREFIX = re.compile(r"[\W\d_](?<!\.)|\.\d|$")
 
@@ -41,6 +50,19 @@ def match(
         loose = loose_offer[clear_offer].get_indexer(loose_want[clear_want])
         found[lost[clear_want]] = np.append(spare[clear_offer], -1)[loose]
     return found
+
+
+def gene_kind(genes: pd.Index) -> str:
+    """What most of the names look like."""
+    names = genes[:: len(genes) // 2000 + 1].astype(str)
+    return next(
+        (
+            kind
+            for kind, pattern in _GENE_KINDS.items()
+            if len(names) and np.mean(names.str.match(pattern)) > 0.5
+        ),
+        "names of no known kind",
+    )
 
 
 def distinct_genes(genes: pd.Index, totals: NDArray[np.float64]) -> pd.Series:

@@ -53,7 +53,11 @@ def _earlier_record(folder: Path) -> dict[str, Any]:
 def refuse_clashes(folder: Path, command: str, inputs: Iterable[Any]) -> None:
     """Refuse to displace a discovery by anything but another, or an input by a result."""
     earlier = str(_earlier_record(folder).get("command"))
-    if earlier.startswith("discover") and not command.startswith("discover"):
+    if (
+        earlier != command
+        and earlier.startswith("discover")
+        and not re.match("discover (?!ecotypes)", command)
+    ):
         raise InputError(f"{folder}: holds a discovery. Choose another --output or --name.")
     for item in inputs:
         if isinstance(item, str | os.PathLike):

@@ -9,18 +9,29 @@ import pandas as pd
 
 from ecotyper_dask.errors import InputError
 from ecotyper_dask.io import annotated, frames, tenx
-from ecotyper_dask.io.source import Source
-from ecotyper_dask.io.text_matrix import open_text
+from ecotyper_dask.io.described_text import open_text
+from ecotyper_dask.io.source import Source, Table
+from ecotyper_dask.settings import Reading
 
-_COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
-_TEXT = (".txt", ".tsv", ".csv", ".tab")
+_COMPRESSED = (".gz", ".bz2", ".zst", ".lz4", ".zip")
+_TEXT = (".txt", ".tsv", ".csv", ".tab", ".gct", ".xlsx")
 
-#: Readers by extension. Any other file is read as delimited text.
-_READERS: dict[str, Callable[[Path, str | None], Source]] = {
+#: Readers by extension, given the path and the layer. Any other file is read as text.
+_READERS: dict[str, Callable[[Path, str | None], Source | Table]] = {
     ".h5ad": annotated.open_h5ad,
     ".zarr": annotated.open_zarr,
     ".h5": tenx.open_h5,
     ".mtx": tenx.open_mtx,
+    ".parquet": lambda path, _: frames.open_parquet(path),
+}
+_FROM_R = (
+    "an R object, which only R can read. For a Seurat object x, run"
+    " DropletUtils::write10xCounts('cells', x[['RNA']]$counts) and write.csv(x[[]], 'cells.csv'),"
+    " then give -m cells -a cells.csv."
+)
+_UNREADABLE = dict.fromkeys((".rds", ".rda", ".rdata", ".qs", ".h5seurat"), _FROM_R) | {
+    ".xls": "an old Excel workbook. Save it as xlsx or as text.",
+    ".loom": "a loom file. Convert it with anndata.io.read_loom(path).write_h5ad('cells.h5ad').",
 }
 
 
@@ -51,19 +62,9 @@ def existing(path: str | os.PathLike[str]) -> Path:
     return found
 
 
-def open_matrix(matrix: Any, layer: str | None = None) -> Source:
-    """Open a path, an AnnData object, or a DataFrame with genes in rows."""
-    if matrix is None:
-        raise InputError("No expression matrix was given. Name one with --matrix.")
-    if isinstance(matrix, pd.DataFrame):
-        return frames.from_frame(matrix)
-    if hasattr(matrix, "obs_names"):
-        return annotated.from_anndata(matrix, layer)
-    if not isinstance(matrix, str | os.PathLike):
-        raise InputError(
-            f"The matrix is a {type(matrix).__name__}. Pass a path, AnnData or a DataFrame."
-        )
-    path = existing(matrix)
+def _open_path(path: Path, layer: str | None) -> Source | Table:
+    if advice := _UNREADABLE.get(path.suffix.lower()):
+        raise InputError(f"{path}: {advice}")
     reader = _READERS.get(split_name(path)[1])
     if reader is None and path.is_dir():
         if len(found := tenx.mtx_in(path)) != 1:
@@ -73,6 +74,34 @@ def open_matrix(matrix: Any, layer: str | None = None) -> Source:
             )
         return tenx.open_mtx(found[0])
     return reader(path, layer) if reader else open_text(path)
+
+
+def open_matrix(matrix: Any, how: Reading | None = None) -> Source:
+    """Open a path, AnnData, an xarray object, or a DataFrame with genes in rows."""
+    how = how or Reading()
+    opened: Source | Table
+    if matrix is None:
+        raise InputError("No expression matrix was given. Name one with --matrix.")
+    if isinstance(matrix, str | os.PathLike):
+        opened = _open_path(existing(matrix), how.layer)
+    elif isinstance(matrix, pd.DataFrame):
+        opened = frames.from_frame(matrix)
+    elif hasattr(matrix, "obs_names"):
+        opened = annotated.from_anndata(matrix, how.layer)
+    elif hasattr(matrix, "coords"):
+        opened = frames.from_xarray(matrix)
+    else:
+        raise InputError(
+            f"The matrix is a {type(matrix).__name__}, with no names of genes. Label a NumPy or"
+            " Dask array as xarray.DataArray(array, coords={'gene': genes, 'sample': samples})."
+        )
+    if isinstance(opened, Table):
+        return opened.source(how.transpose)
+    if how.transpose:
+        raise InputError(
+            f"{opened.name}: its format says where its genes are. Leave out --transpose."
+        )
+    return opened
 
 
 def matrices_in(folder: Any) -> dict[str, Any]:

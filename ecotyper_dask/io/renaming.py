@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from ecotyper_dask.errors import InputError, nearest, some
 from ecotyper_dask.io.annotation import load_table
 from ecotyper_dask.io.delimited import read_table
-from ecotyper_dask.io.names import ENSEMBL, match, plain_spelling, r_spelling
+from ecotyper_dask.io.names import ENSEMBL, gene_kind, match, plain_spelling, r_spelling
 from ecotyper_dask.io.readers import existing
 from ecotyper_dask.settings import pairs
 
@@ -82,21 +81,11 @@ class GeneNames:
 
 
 def why_genes_differ(genes: pd.Index, model_genes: pd.Index) -> str:
-    """What kind of names the matrix has, if they are not the model's kind, and what to do."""
-
-    def mostly(names: pd.Index, pattern: str | re.Pattern[str]) -> bool:
-        return bool(np.mean([bool(re.match(pattern, name)) for name in names]) > 0.5)
-
-    lower_case = r"[A-Z0-9]+[a-z]"
-    if mostly(genes, ENSEMBL) and not mostly(model_genes, ENSEMBL):
-        kind = "are Ensembl IDs"
-    elif mostly(genes, lower_case) and not mostly(model_genes, lower_case):
-        kind = "look like mouse symbols, and the model's are human"
-    else:
-        kind = "may be of another kind, or too few"
+    """What kind of names the matrix has, beside the model's, and what to do."""
+    ours, theirs = gene_kind(genes), gene_kind(model_genes)
     return (
-        f"Its genes ({some(genes, 3)}) {kind}; the model has {some(model_genes, 3)}. Translate them"
-        " with --gene-map."
+        f"Its genes are {ours} ({some(genes, 3)}), and the model's are {theirs} "
+        f"({some(model_genes, 3)}). If they are other names for them, give --gene-map."
     )
 
 

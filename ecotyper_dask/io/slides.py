@@ -17,6 +17,7 @@ from ecotyper_dask.io.annotation import Annotation, join_by_id
 from ecotyper_dask.io.readers import absolute, existing, matrix_name, open_matrix, split_name
 from ecotyper_dask.io.source import Source
 from ecotyper_dask.io.tenx import mtx_in
+from ecotyper_dask.settings import Reading
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +98,7 @@ def _first(folders: list[Path], names: list[str]) -> Path | None:
     )
 
 
-def _open_folder(given: Path, layer: str | None) -> Slide:
+def _open_folder(given: Path, how: Reading | None) -> Slide:
     folder = given / "outs" if (given / "outs").is_dir() else given
     if bins := sorted(folder.glob("binned_outputs/square_*um")):
         folder = bins[-1]
@@ -110,7 +111,7 @@ def _open_folder(given: Path, layer: str | None) -> Slide:
         raise InputError(
             f"{given}: has no {lacking} or the like. Name Space Ranger's output folder."
         )
-    source = open_matrix(matrix, layer)
+    source = open_matrix(matrix, how)
     every_spot = _positions(positions)
     table = join_by_id(every_spot, str(positions), source.columns.index, spare_rows_expected=True)
     if len(table) < len(every_spot) and not matrix.name.startswith("raw"):
@@ -142,8 +143,8 @@ def _library_image(library: Any) -> tuple[Any, float]:
     return None, 1.0
 
 
-def _open_annotated(matrix: Any, layer: str | None, sample: str | None) -> list[Slide]:
-    source = open_matrix(matrix, layer)
+def _open_annotated(matrix: Any, how: Reading | None, sample: str | None) -> list[Slide]:
+    source = open_matrix(matrix, how)
     table, places = source.columns.copy(), source.extra("obsm", "spatial")
     if places is not None:
         table[["pxl_col_in_fullres", "pxl_row_in_fullres"]] = np.asarray(places)[:, :2]
@@ -184,7 +185,7 @@ def _open_annotated(matrix: Any, layer: str | None, sample: str | None) -> list[
     return slides
 
 
-def open_slides(given: Any, layer: str | None, sample: str | None) -> list[Slide]:
+def open_slides(given: Any, how: Reading | None, sample: str | None) -> list[Slide]:
     """Open one or more Space Ranger folders, AnnData files or AnnData objects."""
     slides = []
     for item in given if isinstance(given, list | tuple) else [given]:
@@ -194,8 +195,6 @@ def open_slides(given: Any, layer: str | None, sample: str | None) -> list[Slide
             and split_name(existing(item))[1] != ".zarr"
         )
         slides += (
-            [_open_folder(existing(item), layer)]
-            if is_folder
-            else _open_annotated(item, layer, sample)
+            [_open_folder(existing(item), how)] if is_folder else _open_annotated(item, how, sample)
         )
     return slides

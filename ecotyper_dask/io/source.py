@@ -1,7 +1,7 @@
 """What every reader returns: a matrix that has been opened, and not yet read."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,9 +11,34 @@ import pandas as pd
 from scipy import sparse
 
 from ecotyper_dask.errors import InputError, some
+from ecotyper_dask.io.delimited import MAX_COLUMNS
+from ecotyper_dask.io.digest import digest
+from ecotyper_dask.io.names import ENSEMBL
 
 #: Values in one block while streaming.
 BLOCK_VALUES = 4_000_000
+MAX_GENES = 2_000_000
+#: A header with several of these names genes, and not samples.
+_COMMON_GENES = frozenset(
+    [
+        "ACTB",
+        "B2M",
+        "CD4",
+        "CD8A",
+        "CD74",
+        "COL1A1",
+        "EEF1A1",
+        "EPCAM",
+        "GAPDH",
+        "KRT8",
+        "MALAT1",
+        "MKI67",
+        "PTPRC",
+        "RPLP0",
+        "TP53",
+        "VIM",
+    ]
+)
 
 
 class Rows(NamedTuple):
@@ -36,15 +61,74 @@ class Source:
     store: Path | None = None
     #: An element of AnnData's `obsm` or `uns`, or None.
     extra: Callable[[str, str], Any] = lambda group, key: None
+    #: For genes in rows, all their names, where that is quicker than reading the values too.
+    list_genes: Callable[[], list[str]] | None = None
 
     def __post_init__(self) -> None:
+        if len(self.columns) > MAX_COLUMNS:
+            raise InputError(f"{self.name}: has over {MAX_COLUMNS:,} cells or samples. Split it.")
+        self.check_genes(len(self.genes or ()))
         self.columns = self.columns.set_axis(unique_ids(self.columns.index, self.name))
         if self.columns.index.empty or self.genes == []:
             raise InputError(f"{self.name}: the matrix is empty.")
 
+    def check_genes(self, count: int) -> None:
+        if count > MAX_GENES:
+            raise InputError(
+                f"{self.name}: has over {MAX_GENES:,} genes. If its rows are cells, give"
+                " --transpose."
+            )
+
     @cached_property
     def fingerprint(self) -> str:
         return self.hash_content()
+
+
+@dataclass
+class Table:
+    """A matrix with a header and named rows, either of which could be the genes."""
+
+    name: str
+    header: list[str]
+    rows: Callable[[], Iterable[Rows]]
+    hash_content: Callable[[], str]
+    about: dict[str, list[str]] = field(default_factory=dict)  #: annotations of the header's names
+    list_rows: Callable[[], list[str]] | None = None
+
+    def source(self, transpose: bool) -> Source:
+        header = [str(name) for name in self.header]
+        if transpose:
+            labels = (
+                self.list_rows()
+                if self.list_rows
+                else [name for rows in self.rows() for name in rows.genes or ()]
+            )
+            return Source(
+                self.name,
+                pd.DataFrame(index=labels),
+                header,
+                lambda _: (Rows(rows.values) for rows in self.rows()),
+                lambda: self.hash_content() + ":transposed",
+            )
+        genes = [name for name in header if name.upper() in _COMMON_GENES or ENSEMBL.match(name)]
+        if len(genes) >= 3:
+            raise InputError(
+                f"{self.name}: its columns are genes ({some(genes, 3)}). Give --transpose to read"
+                " samples from its rows."
+            )
+        about = {name: values for name, values in self.about.items() if len(values) == len(header)}
+        return Source(
+            self.name,
+            pd.DataFrame(about, header),
+            None,
+            lambda _: self.rows(),
+            self.hash_content,
+            list_genes=self.list_rows,
+        )
+
+
+def hash_rows(blocks: Iterable[Rows]) -> str:
+    return digest([digest(values, np.array(genes or [])) for values, genes in blocks])
 
 
 def unique_ids(ids: Iterable[object], name: str) -> pd.Index:
@@ -82,7 +166,8 @@ def compressed_rows(parts: Any, width: int, genes: list[str] | None = None) -> I
         yield Rows(block, None if genes is None else genes[rows])
 
 
-def dense_rows(matrix: Any, genes: list[str] | None = None) -> Iterator[Rows]:
-    """Stream anything that slices by rows."""
-    for rows in slices(np.arange(matrix.shape[0] + 1) * matrix.shape[1]):
-        yield Rows(matrix[rows], None if genes is None else genes[rows])
+def dense_rows(matrix: Any) -> Iterator[Rows]:
+    """Stream anything that slices by rows. A Dask array is computed one slice at a time."""
+    for rows in slices(np.arange(matrix.shape[0] + 1) * matrix.shape[1], BLOCK_VALUES):
+        block = matrix[rows]
+        yield Rows(block.compute() if hasattr(block, "compute") else block)

@@ -140,9 +140,11 @@ def _mtx_rows(path: Path, scratch: Path) -> Iterator[Rows]:
 def open_mtx(path: Path, layer: str | None = None) -> Source:
     """Open `matrix.mtx`, with the barcodes and features beside it."""
     files = path, _beside(path, "barcodes"), _beside(path, "features", "genes")
-    with reading(path, "a 10x matrix"):
+    with reading(files[1], "10x barcodes"):
         barcodes = [line.split("\t")[0].strip() for _, line in lines(files[1])]
+    with reading(files[2], "10x features"):
         features = [line.split("\t") for _, line in lines(files[2])]
+    with reading(path, "Matrix Market"):
         _, (genes, columns, _) = _header(path)
     if (genes, columns) != (len(features), len(barcodes)):
         raise InputError(

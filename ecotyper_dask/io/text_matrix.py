@@ -3,29 +3,35 @@
 import logging
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 from scipy import sparse
 
 from ecotyper_dask.compiled import kernel
 from ecotyper_dask.errors import InputError, reading, some
-from ecotyper_dask.io.delimited import Layout, body, find_layout, wrong_width
+from ecotyper_dask.io.delimited import Layout, body, fields, find_layout, wrong_width
 from ecotyper_dask.io.digest import file_digest
+from ecotyper_dask.io.names import ENSEMBL, SYMBOL_COLUMNS, plain_spelling
 from ecotyper_dask.io.numbers import NumberReader
-from ecotyper_dask.io.source import Rows, Source
+from ecotyper_dask.io.source import Rows, Table
 
 log = logging.getLogger(__name__)
 
-#: Rows that spreadsheets, HTSeq and STAR add, which would distort each column's total.
-_SUMMARY = re.compile(
-    r'"?((?:grand'
-    r" )?total|sum|__(?:no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
-    r'|N_(?:unmapped|multimapping|noFeature|ambiguous))"?(?=.)',
+#: Rows that spreadsheets, HTSeq, STAR and Firehose add, which would distort each column's total.
+_NOT_GENES = re.compile(
+    r"(grand )?total|sum|__(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
+    r"|N_(unmapped|multimapping|noFeature|ambiguous)|Composite Element REF|gene_id",
     re.IGNORECASE,
+)
+#: What a spreadsheet makes of MARCH1, SEPT2 and DEC1.
+_DATE = re.compile(
+    r"\d{1,2}[-. ]+[A-Z][a-zä]{2}(-\d+)?|[A-Z][a-z]{2}[- ]\d\d|\d{1,4}([-./])\d\d?\2\d{1,4}("
+    r" 00:00:00)?"
 )
 #: Columns that describe the gene, in cBioPortal's, featureCounts' and other tables.
 _NOT_SAMPLES = re.compile(
@@ -86,86 +92,135 @@ def _nonzero_fields(
     return characters[:used], offsets[: kept + 1], columns[:kept], starts, widths
 
 
-def _parse(
-    path: Path,
-    layout: Layout,
-    samples: NDArray[np.bool_],
-    batch: list[tuple[int, str]],
-    numbers: NumberReader,
-) -> Rows:
-    delimiter, width = layout.delimiter, len(layout.header) - 1
-    label = re.compile(f'(?: *"((?:[^"]|"")*)" *?|([^{delimiter}]*))(?:[{delimiter}]|$)')
-    genes, rests = [], []
-    for _, line in batch:
-        match = label.match(line)
-        assert match is not None  # The pattern also matches nothing.
-        genes.append((match[2] if match[1] is None else match[1].replace('""', '"')).strip())
-        rest = line[match.end() :]
-        if rest.endswith(delimiter) and (extra := rest.count(delimiter) + 1 - width) > 0:
-            rest = rest.removesuffix(delimiter * extra)
-        rests.append(rest)
-    text = np.frombuffer("\n".join([*rests, ""]).encode(), np.uint8)
-    most = min(len(text), len(batch) * width)
-    characters, offsets, columns, starts, widths = _nonzero_fields(
-        text, ord(delimiter), len(batch), most
-    )
-    for row in np.flatnonzero(widths != width):
-        raise wrong_width(path, batch[row][0], widths[row] + bool(rests[row]), layout)
+@dataclass(frozen=True)
+class TextMatrix:
+    path: Path
+    layout: Layout
+    is_sample: NDArray[np.bool_]  #: for each field after the first
+    #: How formats that have a way to say so show that the file is whole.
+    promised_genes: int | None = None
+    last_line: str = ""
 
-    def locate(entry: int) -> str:
-        row = int(np.searchsorted(starts, entry, side="right")) - 1
-        return (
-            f"line {batch[row][0]} ({genes[row]!r}), column {layout.header[columns[entry] + 1]!r}"
+    def table(self, about: dict[str, list[str]]) -> Table:
+        header = list(compress(self.layout.header[1:], self.is_sample))
+        return Table(
+            str(self.path), header, self._rows, lambda: file_digest(self.path), about, self._names
         )
 
-    texts = pa.StringArray.from_buffers(
-        len(columns), pa.py_buffer(offsets), pa.py_buffer(characters)
-    )
-    if not samples.all():
-        kept = np.flatnonzero(samples[columns])
-        texts, columns, starts = (
-            texts.take(kept),
-            columns[kept],
-            np.searchsorted(kept, starts).astype(np.int32),
+    def _lines(self) -> Iterator[tuple[int, str, str]]:
+        """Each gene's line number, name and values."""
+        delimiter, header = self.layout.delimiter, self.layout.header
+        label = re.compile(f'(?: *"((?:[^"]|"")*)" *?|([^{delimiter}]*))(?:[{delimiter}]|$)')
+        symbols = next(
+            (
+                i
+                for i, name in enumerate(header[:20])
+                if i and plain_spelling(name) in SYMBOL_COLUMNS
+            ),
+            None,
         )
-    parts = numbers.read(texts, locate), (samples.cumsum(dtype=np.int32) - 1)[columns], starts
-    return Rows(sparse.csr_array(parts, (len(batch), samples.sum())), genes)
+        for number, line in body(self.path, self.layout):
+            match = label.match(line)
+            assert match is not None  # The pattern also matches nothing.
+            name = (match[2] if match[1] is None else match[1].replace('""', '"')).strip(
+                " \t\xa0\0"
+            )
+            if symbols and ENSEMBL.match(name):
+                name = "".join(fields(line[:5000], delimiter)[symbols : symbols + 1]) or name
+            yield number, name, line[match.end() :]
+
+    def _is_gene(self, name: str) -> bool:
+        return not _NOT_GENES.fullmatch(name) and not (self.last_line and name == self.last_line)
+
+    def _names(self) -> list[str]:
+        with reading(self.path, "delimited text"):
+            return [name for _, name, _ in self._lines() if self._is_gene(name)]
+
+    def _rows(self) -> Iterator[Rows]:
+        numbers, batch, size, count, name, dates = NumberReader(self.path), [], 0, 0, "", []
+        with reading(self.path, "delimited text"):
+            for number, name, values in self._lines():
+                count += 1
+                if not self._is_gene(name):
+                    if name != self.last_line:
+                        log.info(
+                            "Line %s of %s is not a gene, and is left out: %r",
+                            number,
+                            self.path,
+                            name,
+                        )
+                    continue
+                if _DATE.fullmatch(name):
+                    dates.append(f"line {number} ({name!r})")
+                batch.append((number, name, values))
+                size += len(values)
+                if size > _BATCH_CHARACTERS:
+                    yield self._parse(batch, numbers)
+                    batch, size = [], 0
+            if batch:
+                yield self._parse(batch, numbers)
+        numbers.finish()
+        if self.promised_genes not in (None, count) or name != (self.last_line or name):
+            whole = (
+                f"has {count:,} of its {self.promised_genes:,} genes"
+                if self.promised_genes
+                else "lacks its last line"
+            )
+            raise InputError(f"{self.path}: {whole}, so it may be cut short. Copy it again.")
+        if dates:
+            log.info(
+                "%s has genes that a spreadsheet made into dates, which match no symbol: %s",
+                self.path,
+                ", ".join(dates[:40]),
+            )
+
+    def _parse(self, batch: list[tuple[int, str, str]], numbers: NumberReader) -> Rows:
+        delimiter, width, rests = self.layout.delimiter, len(self.is_sample), []
+        for _, _, rest in batch:
+            extra = rest.count(delimiter) + 1 - width if rest.endswith(delimiter) else 0
+            rests.append(rest.removesuffix(delimiter * max(extra, 0)))
+        text = np.frombuffer("\n".join([*rests, ""]).encode(), np.uint8)
+        most = min(len(text), len(batch) * width)
+        characters, offsets, columns, starts, widths = _nonzero_fields(
+            text, ord(delimiter), len(batch), most
+        )
+        for row in np.flatnonzero(widths != width):
+            raise wrong_width(self.path, batch[row][0], widths[row] + bool(rests[row]), self.layout)
+
+        def locate(entry: int) -> str:
+            number, name, _ = batch[int(np.searchsorted(starts, entry, side="right")) - 1]
+            return f"line {number} ({name!r}), column {self.layout.header[columns[entry] + 1]!r}"
+
+        texts = pa.StringArray.from_buffers(
+            len(columns), pa.py_buffer(offsets), pa.py_buffer(characters)
+        )
+        places = columns
+        if not self.is_sample.all():
+            kept = np.flatnonzero(self.is_sample[columns])
+            texts, columns, starts = (
+                texts.take(kept),
+                columns[kept],
+                np.searchsorted(kept, starts).astype(np.int32),
+            )
+            places = (self.is_sample.cumsum(dtype=np.int32) - 1)[columns]
+        values = sparse.csr_array(
+            (numbers.read(texts, locate), places, starts), (len(batch), self.is_sample.sum())
+        )
+        return Rows(values, [name for _, name, _ in batch])
 
 
-def _rows(path: Path, layout: Layout, samples: NDArray[np.bool_]) -> Iterator[Rows]:
-    numbers, batch, size = NumberReader(path), [], 0
-    with reading(path, "delimited text"):
-        for number, line in body(path, layout):
-            if (summary := _SUMMARY.match(line)) and line[summary.end()] == layout.delimiter:
-                log.info(
-                    "Line %s of %s is not a gene, and is left out: %r", number, path, summary[1]
-                )
-                continue
-            batch.append((number, line))
-            size += len(line)
-            if size > _BATCH_CHARACTERS:
-                yield _parse(path, layout, samples, batch, numbers)
-                batch, size = [], 0
-        if batch:
-            yield _parse(path, layout, samples, batch, numbers)
-    numbers.finish()
-
-
-def open_text(path: Path) -> Source:
-    with reading(path, "delimited text"):
-        layout = find_layout(path)
+def open_plain(path: Path) -> Table:
+    layout = find_layout(path)
     if not all(layout.header[1:]):
         raise InputError(
             f"{path}: column {layout.header.index('', 1) + 1} has no name in the header (line "
             f"{layout.header_line}). Name it, or remove it."
         )
-    names = pd.Index(layout.header[1:])
-    samples = np.array([not _NOT_SAMPLES.fullmatch(name) for name in names], bool)
-    if not samples.all():
+    is_sample = np.array([not _NOT_SAMPLES.fullmatch(name) for name in layout.header[1:]], bool)
+    if not is_sample.all():
         log.info(
-            "The columns %s of %s describe genes, and are left out", some(names[~samples]), path
+            "The columns %s of %s describe genes, and are left out",
+            some(compress(layout.header[1:], ~is_sample)),
+            path,
         )
-    columns = pd.DataFrame(index=names[samples])
-    return Source(
-        str(path), columns, None, lambda _: _rows(path, layout, samples), lambda: file_digest(path)
-    )
+    return TextMatrix(path, layout, is_sample).table({})

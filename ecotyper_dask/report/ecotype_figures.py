@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ecotyper_dask.report.heatmap import Bar, Panel, annotation_bars
 from ecotyper_dask.report.style import blank, ecotype_colours, figure, notice, short
-from ecotyper_dask.results import Discovery, Result
+from ecotyper_dask.results import Discovery, LabelledEcotypes, Result
 
 _VIRIDIS = colormaps["viridis"].with_extremes(bad="#cccccc")
 _CANDIDATE = "Not significant"
@@ -25,7 +25,7 @@ def _ceiling(values: np.ndarray) -> float:
 
 
 @figure
-def plot_jaccard(found: Discovery) -> Figure:
+def plot_jaccard(found: Discovery | LabelledEcotypes) -> Figure:
     """The Jaccard index between the states of the ecotypes, and of the other candidates."""
     table = found.model.candidates.sort_values("Ecotype", key=pd.isna, kind="stable")
     if table.empty:
@@ -50,7 +50,7 @@ def plot_jaccard(found: Discovery) -> Figure:
 
 
 @figure
-def plot_silhouettes(found: Discovery) -> Figure:
+def plot_silhouettes(found: Discovery | LabelledEcotypes) -> Figure:
     """The mean silhouette width for each number of clusters of states."""
     widths = found.communities.silhouettes
     if widths.empty:

@@ -6,7 +6,7 @@ from ecotyper_dask.io.output import folder_names
 from ecotyper_dask.report.ecotype_figures import plot_ecotypes, plot_jaccard, plot_silhouettes
 from ecotyper_dask.report.state_figures import plot_ranks, plot_states
 from ecotyper_dask.report.style import save
-from ecotyper_dask.results import Discovery, Result, SlideRecovery
+from ecotyper_dask.results import Discovery, LabelledEcotypes, Result, SlideRecovery
 
 
 def _write_maps(result: SlideRecovery, folder: Path) -> None:
@@ -26,5 +26,6 @@ def write_figures(result: Result, folder: Path) -> None:
     save(plot_ecotypes(result), folder / "Ecotypes" / "heatmap_assigned_samples_viridis")
     if isinstance(result, Discovery):
         save(plot_ranks(result), folder / "rank_plot")
+    if isinstance(result, Discovery | LabelledEcotypes):
         save(plot_jaccard(result), folder / "Ecotypes" / "jaccard_matrix")
         save(plot_silhouettes(result), folder / "Ecotypes" / "nclusters_jaccard")

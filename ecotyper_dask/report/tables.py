@@ -6,7 +6,14 @@ import pandas as pd
 
 from ecotyper_dask.io.output import folder_names
 from ecotyper_dask.io.writing import write_matrix, write_table
-from ecotyper_dask.results import Discovery, Recovery, Result, SlideRecovery, States
+from ecotyper_dask.results import (
+    Discovery,
+    LabelledEcotypes,
+    Recovery,
+    Result,
+    SlideRecovery,
+    States,
+)
 
 _EVIDENCE = ["MaxEcotype", "AssignmentP", "AssignmentQ", "AssignedToEcotypeStates", "Ecotype"]
 
@@ -45,7 +52,6 @@ def _write_discovery(found: Discovery, folder: Path, folders: dict[str, str]) ->
         folder / "rank_data.txt",
     )
     write_table(found.cophenetic, folder / "cophenetic.tsv", r_style=False)
-    write_table(found.model.candidates, folder / "Ecotypes" / "candidates.tsv", r_style=False)
     for name, quality in found.quality.items():
         states = found.states[name].model.states
         table = quality.assign(State=pd.Series(states.index, states.to_numpy())).reset_index(
@@ -57,7 +63,10 @@ def _write_discovery(found: Discovery, folder: Path, folders: dict[str, str]) ->
 
 def write_tables(result: Result, folder: Path) -> None:
     folders = folder_names(result.states)
-    write_table(result.assignments, folder / "assignments.tsv", r_style=False)
+    if isinstance(result, Discovery | LabelledEcotypes):
+        write_table(result.model.candidates, folder / "Ecotypes" / "candidates.tsv", r_style=False)
+    if not isinstance(result, LabelledEcotypes):
+        write_table(result.assignments, folder / "assignments.tsv", r_style=False)
     write_table(result.samples, folder / "samples.tsv", r_style=False)
     if isinstance(result, SlideRecovery):
         write_table(result.state_abundances, folder / "state_abundances.txt")

@@ -1,11 +1,12 @@
 """What the workflows return. Every table and figure is made from these objects alone."""
 
 from ecotyper_dask.results.parts import Layout, SampleEcotypes, States
-from ecotyper_dask.results.result import Discovery, Recovery, Result
+from ecotyper_dask.results.result import Discovery, LabelledEcotypes, Recovery, Result
 from ecotyper_dask.results.spatial import SlideRecovery, SpatialRecovery
 
 __all__ = [
     "Discovery",
+    "LabelledEcotypes",
     "Layout",
     "Recovery",
     "Result",

@@ -180,3 +180,13 @@ class Recovery(Result):
     name: str  #: of the data, and of its output folder
     coverage: pd.DataFrame  #: for each cell type of the model, its genes and columns in the data
     z_scores: dict[str, pd.DataFrame]  #: by cell type, if they were asked for
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LabelledEcotypes(Result):
+    """The ecotypes of states that came with the data. Its model has them alone, and no states."""
+
+    communities: Communities
+
+    def per_column(self) -> pd.DataFrame:
+        return super().per_column()[["ecotype"]]

@@ -5,6 +5,8 @@ import zlib
 import numpy as np
 from numpy.typing import NDArray
 
+#: The fewest cells in which to look for a type's states.
+MIN_CELLS = 50
 HEATMAP_COLUMNS = 600
 
 

@@ -26,7 +26,7 @@ from ecotyper_dask.workflows.inputs import Rows
 from ecotyper_dask.workflows.needs import Need, check_memory
 from ecotyper_dask.workflows.preparation import Prepared, standardised
 from ecotyper_dask.workflows.run import Run
-from ecotyper_dask.workflows.samples import discover_ecotypes
+from ecotyper_dask.workflows.samples import ecotypes_of, sample_profiles
 
 log = logging.getLogger(__name__)
 
@@ -218,7 +218,8 @@ class Search:
         self, layout: Layout, fitted: Mapping[str, Fitted], states: dict[str, States]
     ) -> results.Discovery:
         """Find the ecotypes, and publish the result."""
-        communities, ecotypes = discover_ecotypes(states, layout, self.settings, self.settings.seed)
+        profiles = sample_profiles(states, layout) if len(states) > 1 else None
+        communities, ecotypes = ecotypes_of(profiles, layout, self.settings, self.settings.seed)
         models = {name: own.model for name, own in states.items()}
         curves = [
             (name, rank, value)

@@ -31,7 +31,7 @@ def ingest(matrix: Any, output: Any = None, annotation: Any = None, **options: A
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):
         raise InputError(f"{path}: exists already. Remove it, or choose another --output.")
     with reporting(settings.quiet):
-        source = open_matrix(settings.matrix, settings.layer)
+        source = open_matrix(settings.matrix, settings)
         table = Annotation.of(source.columns, source.name, settings.annotation).table
         progress = Progress(f"Reading {source.name}", None if source.genes is None else len(table))
         write_store(source, path, annotation=table, advance=progress.advance)

@@ -109,7 +109,7 @@ def plan_presorted(
     with start("discover presorted", chosen, client) as run:
         search = Search(run, chosen)
         sizes = {
-            name: len(open_matrix(own, chosen.layer).columns)
+            name: len(open_matrix(own, chosen).columns)
             for name, own in matrices_in(chosen.matrix).items()
         }
         search.check_ranks(sizes)

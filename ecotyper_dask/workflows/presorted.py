@@ -42,7 +42,7 @@ def discover_presorted(
     with start("discover presorted", settings, client) as run:
         search = Search(run, settings)
         sources = {
-            name: open_matrix(own, settings.layer)
+            name: open_matrix(own, settings)
             for name, own in sorted(matrices_in(settings.matrix).items())
         }
         search.check_ranks({name: len(source.columns) for name, source in sources.items()})

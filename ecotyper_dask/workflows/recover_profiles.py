@@ -67,7 +67,7 @@ def recover_scrna(
 def _recover(command: str, options: settings.BulkRecovery, client: Any) -> Recovery:
     with start(command, options, client) as whole:
         source, name = (
-            open_matrix(options.matrix, options.layer),
+            open_matrix(options.matrix, options),
             options.name or matrix_name(options.matrix),
         )
         run, model = whole.within(name), open_model(options)

@@ -88,17 +88,14 @@ class Projection:
         gene_map, _ = read_map(self.settings.gene_map, "--gene-map")
         names = GeneNames(gene_map, frozenset(map(r_spelling, self.genes)))
         if source.columns.index.isin(self.genes).sum() > len(self.genes) / 10:
-            raise InputError(
-                f"{source.name}: its columns are genes. Transpose it, so that genes are the rows."
-            )
+            raise InputError(f"{source.name}: its columns are genes. Give --transpose.")
         store = self.run.store(
             source, keep=names.keep, keep_key=checkpoints.key(gene_map, self.genes)
         )
         genes = inputs.genes_of(store, names.rename(store.genes))
+        scale = inputs.find_scale(self.run, source.name, [store], cells=cells)
         self._check_genes(source, names.rename(store.genes[:100]), genes)
-        return Matrix(
-            store, inputs.find_scale(self.run, source.name, [store], cells=cells), genes, groups
-        )
+        return Matrix(store, scale, genes, groups)
 
     def _check_genes(self, source: Source, examples: pd.Index, genes: pd.Series) -> None:
         shares = [

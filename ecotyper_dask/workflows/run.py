@@ -28,7 +28,6 @@ from ecotyper_dask.io.ingest import GeneChoice, write_store
 from ecotyper_dask.io.source import Source
 from ecotyper_dask.io.store import Store
 from ecotyper_dask.results import Result
-from ecotyper_dask.settings import Analysis
 from ecotyper_dask.version import __version__
 
 log = logging.getLogger(__name__)
@@ -55,7 +54,7 @@ class Run:
     """The folder and the cluster start on first use, so that bad input is refused before either."""
 
     def __init__(
-        self, command: str, settings: Analysis, connection: Connection, stack: ExitStack
+        self, command: str, settings: Any, connection: Connection, stack: ExitStack
     ) -> None:
         self.settings, self._connection, self._stack = settings, connection, stack
         self._started = time.monotonic()
@@ -78,8 +77,8 @@ class Run:
     @cached_property
     def folder(self) -> Path:
         """Where checkpoints go: with the output, or else in a temporary folder."""
-        shared = self.capacity.shared_folder
         if self.output is None:
+            shared = self.capacity.shared_folder
             temporary = tempfile.TemporaryDirectory(
                 prefix="ecotyper-dask-", dir=shared, ignore_cleanup_errors=True
             )
@@ -122,7 +121,7 @@ class Run:
         keep_key: Any = None,
     ) -> Store:
         """The source as a store: itself if it is one, or else a checkpoint."""
-        folder = self.folder
+        folder, _ = self.folder, self.capacity  # A cluster that cannot be had is refused first.
         self.record["inputs"][role] = {"name": source.name, "fingerprint": source.fingerprint}
         key = checkpoints.key(source.fingerprint, keep_key)
         if source.store is not None:
@@ -145,7 +144,7 @@ class Run:
         self.record["seconds"] = round(time.monotonic() - self._started, 1)
         if self.output is None:
             return
-        folder = output.OutputFolder(self.output, self.record)
+        folder = output.OutputFolder(self.folder.parent, self.record)
         with folder.adding() as stage:
             write_tables(result, stage)
         if self.settings.figures:
@@ -158,7 +157,7 @@ class Run:
 
 
 @contextmanager
-def start(command: str, settings: Analysis, client: Any) -> Iterator[Run]:
+def start(command: str, settings: Any, client: Any) -> Iterator[Run]:
     # Tasks are the unit of parallel work, so each gets one BLAS thread.
     with reporting(settings.quiet), threadpool_limits(1, "blas"), ExitStack() as stack:
         yield Run(command, settings, Connection(settings, client, stack), stack)

@@ -49,12 +49,12 @@ def with_ecotypes(layout: Layout, profiles: Profiles, members: pd.Series) -> Sam
     return SampleEcotypes(table, ecotype_abundance(profiles.abundance, members), profiles)
 
 
-def discover_ecotypes(
-    states: Mapping[str, States], layout: Layout, settings: Ecotypes, seed: int
+def ecotypes_of(
+    profiles: Profiles | None, layout: Layout, settings: Ecotypes, seed: int
 ) -> tuple[Communities, SampleEcotypes]:
-    if len(states) < 2:
+    """Discover ecotypes. There are no profiles if under two cell types have states."""
+    if profiles is None:
         return Communities.none(), without_ecotypes(layout, "fewer than two cell types have states")
-    profiles = sample_profiles(states, layout)
     communities = find_communities(
         profiles,
         jaccard_p=settings.jaccard_p,

@@ -13,7 +13,7 @@ from ecotyper_dask.io.readers import open_matrix
 from ecotyper_dask.io.source import Source
 from ecotyper_dask.results import Discovery, Layout, States
 from ecotyper_dask.settings import ScrnaDiscovery, takes
-from ecotyper_dask.states.draw import generator, spread_draw
+from ecotyper_dask.states.draw import MIN_CELLS, generator, spread_draw
 from ecotyper_dask.states.markers import fold_changes, top_markers
 from ecotyper_dask.workflows import inputs, matrices
 from ecotyper_dask.workflows.discovery import Fitted, Search
@@ -23,8 +23,6 @@ from ecotyper_dask.workflows.needs import check_disk
 from ecotyper_dask.workflows.preparation import Prepared, prepare, standardised
 from ecotyper_dask.workflows.run import Run, start
 from ecotyper_dask.workflows.streaming import Target, project_columns
-
-MIN_CELLS = 50
 
 
 @takes(ScrnaDiscovery)
@@ -78,7 +76,7 @@ class Cells(NamedTuple):
 
 
 def open_cells(search: Search, settings: ScrnaDiscovery) -> Cells:
-    source = open_matrix(settings.matrix, settings.layer)
+    source = open_matrix(settings.matrix, settings)
     annotation, layout, groups = inputs.describe_columns(search.run, source.columns, source.name)
     layout = inputs.describe_cells(annotation, layout, settings, need_samples=True)
     layout = inputs.exclude_small_groups(

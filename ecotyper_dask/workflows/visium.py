@@ -47,7 +47,7 @@ def recover_visium(
     )
     with start("recover visium", settings, client) as whole:
         slides, found = (
-            _named(open_slides(settings.matrix, settings.layer, settings.sample), settings),
+            _named(open_slides(settings.matrix, settings, settings.sample), settings),
             open_model(settings),
         )
         given = _fractions_for(slides, settings)
