@@ -1,14 +1,22 @@
-"""Recovery of the Carcinoma model beside ecotyper-py, as whole commands on the same text files."""
+"""Recovery of the Carcinoma model beside ecotyper-py, as whole commands on the same text files.
+
+The argument `small` leaves out the 100,000 cells, for which the peer needs 11 GB.
+"""
 
 import gzip
+import sys
 
 import anndata
 import numpy as np
+
+import ecotyper_dask as ed
 
 from harness import WORK, compare, data, describe_machine, fresh, peer, timed, write_text
 
 describe_machine()
 inputs, models = data() / "ecotyper/inputs", data() / "ecotyper/checkout/EcoTyper"
+# Each program reads the model in its own format, as it does after a first download.
+ed.load_model(models / "Carcinoma").save(saved := fresh("Carcinoma.zarr"))
 
 
 def unpacked(name):
@@ -20,7 +28,7 @@ def unpacked(name):
 def both(title, kind, *same):
     compare(
         title,
-        ["recover", kind, *same, "-d", models / "Carcinoma", "--values", "linear"],
+        ["recover", kind, *same, "-d", saved, "--values", "linear"],
         [f"recover-{kind}", *same, "-d", "Carcinoma", "--models", models],
     )
 
@@ -37,6 +45,9 @@ both(
     "-a",
     inputs / "crc_annotation.txt",
 )
+
+if "small" in sys.argv:
+    sys.exit()
 
 matrix, annotation = WORK / "many.txt", WORK / "many_annotation.txt"
 if not annotation.exists():

@@ -13,7 +13,7 @@ import xarray as xr
 from PIL import Image
 
 import ecotyper_dask as ed
-from ecotyper_dask.engine.cluster import local_client
+from ecotyper_dask.engine.local import local_client
 from ecotyper_dask.workflows import fits
 from ecotyper_dask.workflows.demo import agreement
 

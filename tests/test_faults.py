@@ -8,13 +8,15 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 import ecotyper_dask as ed
-from ecotyper_dask.engine.capacity import Capacity
+from ecotyper_dask.engine.cluster import Connection
 from ecotyper_dask.engine.tasks import Engine
+from ecotyper_dask.settings import Computing
 
 from helpers import (
     LONGER,
@@ -118,11 +120,10 @@ def test_a_damaged_store_is_a_clear_error(atlas, tmp_path, chunk, damage):
 
 
 def test_workers_that_cannot_see_the_folder_say_so(tmp_path):
-    with (
-        process_cluster(1, processes=False) as client,
-        pytest.raises(ed.RunError, match="all nodes share"),
-    ):
-        Engine(client, tmp_path / "only here", Capacity.of_client(client)).map("Step", abs, [(1,)])
+    with process_cluster(1, processes=False) as client:
+        engine = Engine(Connection(Computing(), client, ExitStack()), tmp_path / "only here")
+        with pytest.raises(ed.RunError, match="all nodes share"):
+            engine.map("Step", abs, [(1,)])
 
 
 def test_a_read_only_install_compiles_into_the_users_cache(tmp_path):

@@ -88,7 +88,7 @@ def test_an_atlas_has_tasks_for_hundreds_of_workers():
         name: [Restart(rank, i) for rank in range(2, 21) for i in range(50)]
         for name in "ABCDEFGHIJ"
     }
-    batches = fits.batches(dict.fromkeys(due, (2500, 2500)), due, Capacity.of_workers(64, 8, 16e9))
+    batches = fits.batches(dict.fromkeys(due, (2500, 2500)), due, Capacity(512, 8, 16e9))
     assert 512 <= len(batches) <= 1200
     assert sorted((name, own) for name, batch in batches for own in batch) == [
         (name, own) for name in due for own in due[name]

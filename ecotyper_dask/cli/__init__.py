@@ -38,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def run() -> None:
     """The program's entry point."""
     # Imports make a million lasting objects, and collecting among them costs most of a second.
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
     # A scheduler's warning and a closed terminal end a run as Ctrl-C does, with its jobs cancelled.
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:

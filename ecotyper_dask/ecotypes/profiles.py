@@ -19,10 +19,15 @@ class Profiles:
     @classmethod
     def of(cls, cell_type: str, abundance: pd.DataFrame, states: pd.Series) -> "Profiles":
         """From the abundances (samples × initial states), and the kept states' initial names."""
-        rows = pd.MultiIndex.from_product([[cell_type], states.index], names=["CellType", "State"])
-        kept = abundance[states.to_numpy()].to_numpy(np.float64).T
-        top = kept == abundance.max(axis=1).to_numpy()
-        first = states.to_numpy()[:, None] == abundance.idxmax(axis=1).to_numpy()
+        rows = pd.MultiIndex(
+            [[cell_type], states.index],
+            [[0] * len(states), range(len(states))],
+            names=["CellType", "State"],
+        )
+        values, at = abundance.to_numpy(np.float64), abundance.columns.get_indexer(states)
+        known = np.nan_to_num(values, nan=-1)
+        kept, first = values[:, at].T, at[:, None] == known.argmax(axis=1)
+        top = kept == known.max(axis=1)
         return cls(*(pd.DataFrame(x, rows, abundance.index) for x in (kept, top, first)))
 
     @classmethod

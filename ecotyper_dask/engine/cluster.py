@@ -1,50 +1,17 @@
-"""The Dask client that a run uses: the caller's, a job cluster's, or a local one's."""
+"""The Dask client that a run uses: the caller's, a job cluster's, or a local one's.
 
-import logging
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+Dask's distributed scheduler takes longer to import than a small recovery takes to run, so it is
+imported only when a cluster is needed.
+"""
+
+import sys
+from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
-import dask
-from distributed import Client, Scheduler, SpecCluster, Worker, default_client
-from distributed.comm import inproc
-
 from ecotyper_dask.engine.capacity import Capacity
-from ecotyper_dask.engine.job_file import LOOPBACK
 from ecotyper_dask.errors import InputError
 from ecotyper_dask.settings import Computing
-
-_LOCAL_CONFIG = {
-    "distributed.scheduler.http.routes": [],
-    "distributed.worker.http.routes": [],
-    "distributed.worker.profile.enabled": False,
-    "distributed.scheduler.worker-ttl": None,  # A laptop may sleep.
-}
-
-
-@contextmanager
-def local_client(threads: int) -> Iterator[Client]:
-    """A cluster inside this process.
-
-    The kernels release the GIL, so threads use every core. They start at once, share one copy of
-    the compiled code, need no `__main__` guard, and open no socket that accepts tasks.
-    """
-    # Dask would name its in-process addresses after the route to the internet, and warn if none.
-    names = vars(inproc.global_manager)
-    names["_ip"] = names.get("_ip") or "127.0.0.1"
-    private = {"protocol": "inproc://", "dashboard": False, "dashboard_address": LOOPBACK}
-    size = {"nthreads": threads, "memory_limit": 0}
-    with (
-        dask.config.set(_LOCAL_CONFIG),
-        SpecCluster(
-            scheduler={"cls": Scheduler, "options": private},
-            workers={0: {"cls": Worker, "options": private | size}},
-            silence_logs=logging.CRITICAL,
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
 
 
 class Connection:
@@ -54,7 +21,8 @@ class Connection:
         self._settings, self._given, self._stack = settings, client, stack
 
     @cached_property
-    def _remote(self) -> Client | None:
+    def remote(self) -> Any:
+        """The client, unless it is that of a local cluster of our own."""
         address = self._settings.scheduler
         if sum(way is not None for way in (self._given, self._settings.cluster, address)) > 1:
             raise InputError("--cluster, --scheduler and a client each say where to run. Give one.")
@@ -62,6 +30,10 @@ class Connection:
             from ecotyper_dask.engine.jobs import job_cluster
 
             return self._stack.enter_context(job_cluster(self._settings.cluster))
+        if address is None and "distributed" not in sys.modules:
+            return None
+        from distributed import Client, default_client
+
         if address is not None:
             try:
                 return self._stack.enter_context(Client(address, timeout=15, set_as_default=False))
@@ -77,10 +49,12 @@ class Connection:
 
     @cached_property
     def capacity(self) -> Capacity:
-        if self._remote is None:
+        if self.remote is None:
             return Capacity.local(self._settings.threads, self._settings.memory)
-        return Capacity.of_client(self._remote)
+        return Capacity.of_client(self.remote)
 
     @cached_property
-    def client(self) -> Client:
-        return self._remote or self._stack.enter_context(local_client(self.capacity.threads))
+    def client(self) -> Any:
+        from ecotyper_dask.engine.local import local_client
+
+        return self.remote or self._stack.enter_context(local_client(self.capacity.threads))

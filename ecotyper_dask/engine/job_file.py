@@ -124,8 +124,12 @@ class JobFile(Options):
     @property
     def capacity(self) -> Capacity:
         lifetime, stagger = self.lifetime
-        return Capacity.of_workers(
-            self.max_jobs, self.cores, self.bytes, lifetime - stagger, Path(str(self.folder))
+        return Capacity(
+            self.max_jobs * self.cores,
+            self.cores,
+            self.bytes,
+            lifetime - stagger,
+            Path(str(self.folder)),
         )
 
     def job_options(self) -> dict[str, Any]:

@@ -8,11 +8,9 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from distributed import Client, KilledWorker
-
 from ecotyper_dask.engine import checkpoints
-from ecotyper_dask.engine.capacity import Capacity
 from ecotyper_dask.engine.checkpoints import Arrays
+from ecotyper_dask.engine.cluster import Connection
 from ecotyper_dask.engine.progress import Progress
 from ecotyper_dask.errors import RunError
 from ecotyper_dask.version import __version__
@@ -40,10 +38,10 @@ def _on_worker(folder: Path, version: str, function: Callable[..., T], *args: An
 
 
 class Engine:
-    """A client, and a folder for checkpoints that its workers can reach."""
+    """A cluster, and a folder for checkpoints that its workers can reach."""
 
-    def __init__(self, client: Client, folder: Path, capacity: Capacity) -> None:
-        self.client, self.folder, self.capacity = client, folder.resolve(), capacity
+    def __init__(self, connection: Connection, folder: Path) -> None:
+        self.connection, self.folder = connection, folder.resolve()
 
     def completed(
         self,
@@ -53,6 +51,13 @@ class Engine:
         costs: Sequence[float] | None = None,
     ) -> Iterator[tuple[int, T]]:
         """Yield each job's number and result as it finishes. The costliest jobs start first."""
+        if not jobs or (len(jobs) == 1 and costs is None and self.connection.remote is None):
+            # One short task gains nothing from a local cluster.
+            yield from enumerate(function(*job) for job in jobs)
+            return
+        from distributed import KilledWorker
+
+        client = self.connection.client
         weights = [1.0] * len(jobs) if costs is None else list(costs)
         progress, step = Progress(label, sum(weights)), uuid.uuid4().hex
         finished: SimpleQueue[Any] = SimpleQueue()
@@ -60,7 +65,7 @@ class Engine:
         try:
             for i in sorted(range(len(jobs)), key=lambda i: -weights[i]):
                 # Binding the arguments keeps Dask from reading users' text as task names.
-                future = self.client.submit(
+                future = client.submit(
                     partial(_on_worker, self.folder, __version__, function, *jobs[i]),
                     key=f"{label.replace(' ', '_')}-{step}{i}",
                     priority=weights[i],
@@ -72,7 +77,7 @@ class Engine:
                 try:
                     i, future = futures.pop(finished.get(timeout=1).key)
                 except Empty:
-                    self.capacity.check()
+                    self.connection.capacity.check()
                     progress.advance(0)
                     continue
                 result = future.result()
@@ -97,8 +102,8 @@ class Engine:
                 f"{label}: the cluster went away. Run again; finished work is kept."
             ) from error
         finally:
-            if futures and self.client.status == "running":
-                self.client.cancel([future for _, future in futures.values()])
+            if futures and client.status == "running":
+                client.cancel([future for _, future in futures.values()])
 
     def map(
         self,

@@ -34,6 +34,13 @@ def plain_spelling(name: str) -> str:
     return re.sub(r"[\W_]", "", signed).removesuffix("s")
 
 
+def _unambiguous(names: Iterable[str], positions: NDArray[np.intp]) -> dict[str, int]:
+    found: dict[str, int] = {}
+    for name, position in zip(names, positions.tolist(), strict=True):
+        found[name] = -1 if name in found else position
+    return {name: position for name, position in found.items() if position >= 0}
+
+
 def match(
     wanted: Iterable[str], offered: Iterable[str], spelling: Callable[[str], str] = r_spelling
 ) -> NDArray[np.intp]:
@@ -41,14 +48,14 @@ def match(
     want, offer = pd.Index(wanted, dtype=object), pd.Index(offered, dtype=object)
     found: NDArray[np.intp] = offer.get_indexer(want)
     lost = np.flatnonzero(found < 0)
-    spare = np.setdiff1d(np.arange(len(offer)), found) if len(lost) else lost
-    if len(spare):
-        loose_want, loose_offer = want[lost].map(spelling), offer[spare].map(spelling)
-        clear_want, clear_offer = (
-            ~side.duplicated(keep=False) for side in (loose_want, loose_offer)
+    if len(lost):
+        spare = np.setdiff1d(np.arange(len(offer)), found)
+        loose_want, loose_offer = (
+            _unambiguous(map(spelling, side[at].tolist()), at)
+            for side, at in ((want, lost), (offer, spare))
         )
-        loose = loose_offer[clear_offer].get_indexer(loose_want[clear_want])
-        found[lost[clear_want]] = np.append(spare[clear_offer], -1)[loose]
+        for name in loose_want.keys() & loose_offer.keys():
+            found[loose_want[name]] = loose_offer[name]
     return found
 
 

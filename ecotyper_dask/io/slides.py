@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from PIL import Image
 
 from ecotyper_dask.errors import InputError, reading, some
 from ecotyper_dask.io.annotation import Annotation, join_by_id
@@ -99,6 +98,8 @@ def _first(folders: list[Path], names: list[str]) -> Path | None:
 
 
 def _open_folder(given: Path, how: Reading | None) -> Slide:
+    from PIL import Image
+
     folder = given / "outs" if (given / "outs").is_dir() else given
     if bins := sorted(folder.glob("binned_outputs/square_*um")):
         folder = bins[-1]

@@ -131,7 +131,7 @@ class Store:
             return list(slices(np.arange(n + 1), size))
         # A column costs something even when it is empty.
         cost = offsets + np.arange(n + 1) * (_TASK_VALUES // _TASK_COLUMNS)
-        return list(slices(cost, min(_TASK_VALUES, max(cost[-1] // at_least + 1, 100_000))))
+        return list(slices(cost, min(_TASK_VALUES, max(cost[-1] // at_least + 1, 10**6))))
 
     def read(self, span: slice) -> Block:
         with _intact(self.path):

@@ -12,26 +12,30 @@ import pyarrow.compute as pc
 
 #: Values turned into text at a time.
 _VALUES = 500_000
+_QUOTE, _NOTHING = pa.scalar('"'), pa.scalar("")
 
 
 def _texts(values: Any, r_style: bool) -> pa.Array:
-    series = pd.Series(values)
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        codes = pa.array(series.cat.codes.to_numpy(), mask=series.isna().to_numpy())
-        texts = _texts(series.cat.categories, r_style).take(codes)
-    elif pd.api.types.is_bool_dtype(series):
-        texts = pc.if_else(pa.array(series), "TRUE", "FALSE")
-    elif pd.api.types.is_numeric_dtype(series):
-        texts = pc.cast(pa.array(series, from_pandas=True), pa.string())
+    values = getattr(values, "values", values)  # pandas' wrappers cost more than short columns do.
+    if isinstance(values, pd.Categorical):
+        texts = _texts(values.categories, r_style).take(
+            pa.array(values.codes, mask=values.codes < 0)
+        )
+    elif pd.api.types.is_bool_dtype(values.dtype):
+        texts = pc.if_else(pa.array(values), "TRUE", "FALSE")
+    elif pd.api.types.is_numeric_dtype(values.dtype):
+        texts = pa.array(values, from_pandas=True).cast(pa.string())
     else:
-        texts = pa.array(list(map(str, series)), pa.string(), mask=series.isna().to_numpy())
-        quoted = pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', "")
+        texts = pa.array(list(map(str, values)), pa.string(), mask=np.asarray(pd.isna(values)))
+        quoted = pc.binary_join_element_wise(
+            _QUOTE, pc.replace_substring(texts, '"', '""'), _QUOTE, _NOTHING
+        )
         texts = (
             quoted
             if r_style
             else pc.if_else(pc.match_substring_regex(texts, '["\t\r\n]'), quoted, texts)
         )
-    return texts.fill_null("NA" if r_style else "")
+    return texts.fill_null("NA" if r_style else "") if texts.null_count else texts
 
 
 def _joined(texts: pa.Array, separator: str) -> bytes:
@@ -54,15 +58,13 @@ def write_table(
 
     `key` writes the row names, and repeats them as a first column of that name.
     """
-    if key:
-        table, index = pd.concat([table.index.to_series(name=key), table], axis=1), True
-    step = _VALUES // table.shape[1] + 1
-    with _started(path, table.columns, r_style) as file:
+    header = pd.Index([key] * bool(key) + list(table.columns))
+    columns = [table.index] * (2 if key else index) + [column for _, column in table.items()]
+    step = _VALUES // len(columns) + 1
+    with _started(path, header, r_style) as file:
         for start in range(0, len(table), step):
-            part = table.iloc[start : start + step]
-            columns = [part.index] * index + [part.iloc[:, i] for i in range(part.shape[1])]
-            rows = pc.binary_join_element_wise(*(_texts(c, r_style) for c in columns), "\t")
-            file.write(_joined(rows, "\n") + b"\n")
+            texts = (_texts(column.values[start : start + step], r_style) for column in columns)
+            file.write(_joined(pc.binary_join_element_wise(*texts, "\t"), "\n") + b"\n")
 
 
 def write_matrix(matrix: pd.DataFrame, path: Path) -> None:

@@ -37,21 +37,33 @@ class CellTypeModel:
     def rank(self) -> int:
         return int(self.basis.shape[1])
 
+    def _marker_table(self, states: pd.Series, usable: Any) -> pd.DataFrame:
+        """The usable genes that are highest in one of `states`, by state, best first."""
+        changes, initial = self.fold_changes.to_numpy(), self.fold_changes.columns
+        known = np.nan_to_num(changes, nan=-np.inf, neginf=-np.inf)
+        place, largest = (
+            pd.Index(states).get_indexer(initial)[known.argmax(axis=1)],
+            known.max(axis=1),
+        )
+        rows = np.lexsort([-largest, place])
+        rows = rows[((place >= 0) & (largest > -np.inf) & usable)[rows]]
+        columns = dict(zip(initial, changes[rows].T, strict=True))
+        columns |= {
+            "State": states.index[place[rows]],
+            "MaxFC": largest[rows],
+            "InitialState": states.to_numpy()[place[rows]],
+        }
+        return pd.DataFrame(columns, self.genes[rows])
+
     @cached_property
     def initial_markers(self) -> pd.DataFrame:
         """Each gene's fold changes, with the initial `State` where it is largest and `MaxFC`."""
-        changes = self.fold_changes.dropna(how="all")
-        table = changes.assign(State=changes.idxmax(axis=1), MaxFC=changes.max(axis=1))
-        return table.sort_values(["State", "MaxFC"], ascending=[True, False], kind="stable")
+        return self._marker_table(self.basis.columns.to_series(), True).drop(columns="InitialState")
 
     @cached_property
     def markers(self) -> pd.DataFrame:
         """The markers of the kept states, best first."""
-        table = self.initial_markers
-        table = table[self.usable.loc[table.index].to_numpy() & table["State"].isin(self.states)]
-        names = dict(zip(self.states, self.states.index, strict=True))
-        table = table.assign(State=table["State"].map(names), InitialState=table["State"])
-        return table.sort_values("State", kind="stable")
+        return self._marker_table(self.states, self.usable.to_numpy())
 
     def kept_codes(self, labels: np.ndarray) -> np.ndarray:
         """Positions among the kept states, or −1, for positions among the initial ones."""

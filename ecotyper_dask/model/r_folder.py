@@ -36,7 +36,10 @@ def _read(path: Path, *columns: str) -> pd.DataFrame:
 
 
 def _numbers(table: pd.DataFrame) -> pd.DataFrame:
-    return table.where(table != "NA").astype(float)
+    texts = table.to_numpy(object)
+    return pd.DataFrame(
+        np.where(texts == "NA", "nan", texts).astype(float), table.index, table.columns
+    )
 
 
 def _read_cell_type(folder: Path) -> CellTypeModel:

@@ -23,7 +23,7 @@ def _write_states(result: Result, states: States, folder: Path) -> None:
     write_matrix(states.abundances, folder / "state_abundances.txt")
     write_table(assigned, folder / "state_assignment.txt", key="ID")
     write_table(states.model.markers, folder / "gene_info.txt", key="Gene")
-    write_matrix(states.heatmap.round(4), folder / "heatmap_data.txt")
+    write_matrix(states.heatmap.round(3), folder / "heatmap_data.txt")
     shown = states.heatmap.columns
     described = result.layout.annotation.loc[shown].drop(columns=["ID", *assigned], errors="ignore")
     write_table(described.join(states.labels.loc[shown]), folder / "heatmap_top_ann.txt", key="ID")

@@ -61,13 +61,11 @@ class States:
     @cached_property
     def heatmap(self) -> pd.DataFrame:
         """Markers × the assigned columns of the sample, by state and then by its abundance."""
-        sample = self.labels.loc[self.shown.columns].assign(
-            Abundance=self.initial_abundances.loc[self.shown.columns].max(axis=1)
-        )
-        order = sample.dropna().sort_values(["State", "Abundance"], ascending=[True, False]).index
-        return self.shown.loc[
-            self.model.markers.index.intersection(self.shown.index, sort=False), order
-        ]
+        at = self.initial_abundances.index.get_indexer(self.shown.columns)
+        states = self.model.kept_codes(self.initial_codes[at])
+        order = np.lexsort([-self.initial_abundances.to_numpy()[at].max(axis=1), states])
+        genes = self.shown.index.get_indexer(self.model.markers.index)
+        return self.shown.iloc[genes[genes >= 0], order[states[order] >= 0]]
 
     def __repr__(self) -> str:
         return f"States\n{self.labels['State'].value_counts(sort=False, dropna=False).to_string()}"

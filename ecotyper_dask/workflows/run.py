@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,12 @@ from ecotyper_dask.version import __version__
 log = logging.getLogger(__name__)
 
 _LIBRARIES = ("dask", "distributed", "numba", "numpy", "pandas", "scipy", "zarr")
+
+
+@cache
+def _versions() -> dict[str, str]:
+    ours = {"ecotyper-dask": __version__, "python": platform.python_version()}
+    return ours | {name: version(name) for name in _LIBRARIES}
 
 
 def _described(value: Any) -> Any:
@@ -63,8 +69,7 @@ class Run:
             "started": datetime.now(UTC).isoformat(timespec="seconds"),
             "seed": settings.seed,
             "settings": _described(dict(settings)),
-            "versions": {"ecotyper-dask": __version__, "python": platform.python_version()}
-            | {name: version(name) for name in _LIBRARIES},
+            "versions": _versions(),
             "inputs": {},
         }
         self._stores: dict[str, Store] = {}
@@ -93,8 +98,7 @@ class Run:
 
     @cached_property
     def engine(self) -> Engine:
-        folder = self.folder
-        return Engine(self._connection.client, folder, self.capacity)
+        return Engine(self._connection, self.folder)
 
     def within(self, name: str) -> "Run":
         """A run on the same cluster, with a record of its own and a folder within this one's."""
