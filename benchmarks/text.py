@@ -1,4 +1,4 @@
-"""Ingest of 2 GB text matrices beside `pandas.read_csv`, which needs up to 17 GB of memory."""
+"""Ingest of 2 GB text matrices beside `pandas.read_csv`."""
 
 import sys
 
@@ -8,6 +8,8 @@ from harness import OURS, WORK, describe_machine, fresh, timed
 
 SIZE = 2 * 10**9
 GENES = 20_000
+#: pandas is stopped at this multiple of our time. On the counts it goes on to fill 20 GB.
+PATIENCE = 6
 
 
 def write(path, draw):
@@ -32,15 +34,13 @@ for kind, draw in kinds.items():
     store = fresh("large.zarr")
     columns = write(matrix, draw)
     ours = timed(*OURS, "ingest", matrix, "-o", store)
-    pandas = timed(
-        sys.executable,
-        "-c",
-        "import pandas, sys; pandas.read_csv(sys.argv[1], sep='\\t', index_col=0)",
-        matrix,
-    )
+    code = "import pandas, sys; pandas.read_csv(sys.argv[1], sep='\\t', index_col=0)"
+    pandas = timed(sys.executable, "-c", code, matrix, limit=PATIENCE * ours.seconds)
+    ratio = pandas.seconds / ours.seconds
     print(
-        f"{kind}, {GENES:,} × {columns:,}, {matrix.stat().st_size / 1e9:.2f} GB:"
-        f" {pandas.seconds / ours.seconds:.1f}× (ours {ours}; pandas {pandas})",
+        f"{kind}, {GENES:,} × {columns:,}, {matrix.stat().st_size / 1e9:.2f} GB:",
+        f"{ratio:.1f}×" if ratio < PATIENCE else f"over {PATIENCE}×, when pandas was stopped",
+        f"(ours {ours}; pandas {pandas})",
         flush=True,
     )
     matrix.unlink()

@@ -300,3 +300,16 @@ def test_presorted_matrices_on_two_scales_are_refused():
     profiles = planted_profiles(12, 200)[0]
     with pytest.raises(ed.InputError, match="looks logged"):
         ed.discover_presorted(profiles | {"B": np.log2(profiles["B"])}, **QUICK)
+
+
+def test_a_restart_that_fails_once_is_tried_again(found, cells, monkeypatch):
+    faults, real = [OSError("a passing fault")], fits.factorise
+
+    def flaky(*arguments):
+        if faults:
+            raise faults.pop()
+        return real(*arguments)
+
+    monkeypatch.setattr(fits, "factorise", flaky)
+    assert_same(ed.discover_scrna(cells, threads=1, **QUICK), found)
+    assert not faults

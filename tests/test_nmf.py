@@ -1,5 +1,11 @@
+import os
+import platform
+import subprocess
+import sys
+
 import numpy as np
 import pytest
+from numba.core.codegen import get_host_cpu_features
 from scipy.cluster.hierarchy import cophenet, linkage
 from scipy.optimize import nnls
 from scipy.spatial.distance import pdist, squareform
@@ -137,3 +143,24 @@ def test_projection_of_a_column_stands_alone():
     assert not together[4].any()
     np.testing.assert_allclose(np.delete(together, 4, axis=0).sum(axis=1), 1, rtol=1e-6)
     assert np.array_equal(together, np.concatenate([project(basis, row[None]) for row in z]))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the two widths are those of x86")
+def test_eight_and_sixteen_lanes_give_the_same_fits(tmp_path):
+    code = (
+        "import numpy as np; from ecotyper_dask.nmf.solver import *;"
+        "z = Packed.of(np.random.default_rng(0).standard_normal((30, 50)));"
+        "fits = factorise(z, [Restart(2 + i % 3, i) for i in range(20)], 0);"
+        "print(LANES, sorted((fit.restart, fit.divergence) for fit in fits))"
+    )
+    narrow = get_host_cpu_features().replace("+avx512", "-avx512")
+    # Named and then withdrawn, AVX-512 gives 16 lanes in instructions that any processor has.
+    runs = [
+        subprocess.check_output(
+            [sys.executable, "-c", code],
+            text=True,
+            env=os.environ | {"NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)},
+        ).split(" ", 1)
+        for features in (narrow, narrow + ",+avx512f,-avx512f")
+    ]
+    assert [runs[0][0], runs[1][0]] == ["8", "16"] and runs[0][1] == runs[1][1]

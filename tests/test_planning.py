@@ -62,7 +62,7 @@ def test_directives_stay_comments_and_the_interpreter_stays_one_word(monkeypatch
     )
     exports, line = [line for line in script.splitlines() if line and not line.startswith("#")]
     assert exports.startswith("export OMP_NUM_THREADS=1")
-    assert shlex.split(line)[0] == sys.executable and "#SBATCH -t 26:00:00" in script
+    assert shlex.split(line)[:2] == ["exec", sys.executable] and "#SBATCH -t 26:00:00" in script
 
 
 def test_a_dry_run_prints_the_script_and_the_plan_and_writes_nothing(atlas, tmp_path, capsys):

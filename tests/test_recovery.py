@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.colors import to_rgb
 from PIL import Image
 from scipy import io, sparse
 
@@ -15,6 +16,8 @@ import ecotyper_dask as ed
 from ecotyper_dask.io import tenx
 from ecotyper_dask.io.slides import open_slides
 from ecotyper_dask.report.spatial_figures import Canvas
+from ecotyper_dask.report.state_figures import plot_states
+from ecotyper_dask.report.style import state_colours
 from ecotyper_dask.workflows.demo import agreement
 
 from helpers import QUIET, command, output_of, read
@@ -386,3 +389,45 @@ def test_fractions_of_another_slide_are_refused(found, slide, tmp_path):
         ed.recover_visium(
             folders, found.model, [slide[1].assign(Sample=name) for name in "ba"], **QUIET
         )
+
+
+def test_gaps_constant_genes_and_empty_samples_leave_no_nan(found, fresh, capsys):
+    bulk, genes = summed(fresh, fresh.obs["Sample"]), found.model.cell_types["Type01"].genes
+    bulk.loc[genes[0]], bulk.loc[genes[1], "Sample002"], bulk.loc[genes[2], "Sample003"] = (
+        0,
+        np.nan,
+        np.inf,
+    )
+    bulk["Sample001"] = 0
+    result = ed.recover_bulk(bulk, found.model)
+    assert "2 missing or infinite values" in capsys.readouterr().err
+    assert result.coverage.eval("FoundGenes - VaryingGenes")["Type01"] == 1
+    assert result.samples["Reason"].dropna().tolist() == ["no counts"]
+    assert all(own.abundances.notna().all(axis=None) for own in result.states.values())
+    assert result.ecotypes.abundance.notna().all(axis=None)
+
+
+def test_counts_linear_and_logged_values_are_each_recognised(found, fresh):
+    counts = summed(fresh, fresh.obs["Sample"])
+    linear = counts / counts.sum() * 1e6
+    results = [
+        ed.recover_bulk(matrix, found.model, **QUIET)
+        for matrix in (counts, linear, np.log2(linear + 1))
+    ]
+    assert [result.provenance["values"][:3] for result in results] == ["cou", "lin", "log"]
+    for result in results[1:]:
+        pd.testing.assert_frame_equal(result.assignments, results[0].assignments, atol=1e-4)
+
+
+def test_a_figure_shows_its_table_with_each_states_own_colour(found, fresh):
+    result = ed.recover_bulk(summed(fresh, fresh.obs["Sample"]), found.model, **QUIET)
+    own, images = (
+        result.states["Type01"],
+        [ax.images[0].get_array() for ax in plot_states(result, "Type01").axes if ax.images],
+    )
+    np.testing.assert_array_equal(images[0], own.heatmap)
+    # Asked for alone, a state still gets the colour that it has among the others.
+    colours = [
+        to_rgb(state_colours([state])[state]) for state in own.labels["State"][own.heatmap.columns]
+    ]
+    np.testing.assert_allclose(images[1][0], colours)

@@ -154,3 +154,27 @@ def test_ensembl_versions_do_not_matter_on_either_side():
         "ENSG00000000005",
         "A.1",
     ]
+
+
+def test_start_and_end_are_samples_unless_they_follow_a_chromosome(tmp_path):
+    assert list(load("Gene,Start,End\nA,1,2\n", tmp_path)) == ["Start", "End"]
+    assert list(
+        load("Geneid,Chr,Start,End,Strand,Length,s1\nA,1;1,5;9,7;12,+;+,7,3\n", tmp_path)
+    ) == ["s1"]
+
+
+def test_an_annotations_gaps_are_named_and_its_faults_refused(caplog):
+    own, table = (
+        pd.DataFrame(index=["a", "b"]),
+        pd.DataFrame({"ID": ["b", "x"], "Kind": ["T", "B"]}),
+    )
+    with caplog.at_level("INFO"):
+        annotation = Annotation.of(own, "m", table)
+    assert (
+        "no row for 1 columns: 'a'" in caplog.text
+        and "1 rows that match no column: 'x'" in caplog.text
+    )
+    with pytest.raises(ed.InputError, match=r"'Kind'.*--cell-type"):
+        annotation.require("cell type", None)
+    with pytest.raises(ed.InputError, match="'b' are repeated"):
+        Annotation.of(own, "m", table.assign(ID="b"))

@@ -153,7 +153,8 @@ class JobFile(Options):
             # A worker that a nanny restarted would count its lifetime afresh, past the walltime.
             "nanny": False,
             "memory": self.memory,
-            "python": shlex.quote(sys.executable),
+            # As the job's own process, a worker that hangs on leaving cannot escape SLURM's kill.
+            "python": "exec " * (self.scheduler == "slurm") + shlex.quote(sys.executable),
             "interface": self.interface,
             "death_timeout": 60,
             "worker_extra_args": worker,

@@ -23,6 +23,8 @@ _PEEK = 200
 
 def _text_lines(path: Path) -> Iterator[str]:
     with io.TextIOWrapper(pa.input_stream(path), encoding="utf-8-sig") as stream:
+        # Decoding 8 kB at a time, the default, is slow for a matrix's long lines.
+        stream._CHUNK_SIZE = 2**18  # type: ignore[attr-defined]
         yield from iter(lambda: stream.readline(MAX_LINE + 1), "")
 
 

@@ -29,20 +29,19 @@ class NumberReader:
             if kind not in self.seen and (i := pc.index(found, True).as_py()) >= 0:
                 self.seen[kind] = f"{texts[i].as_py()[:40]!r} at {locate(i)}"
 
-        content = texts.buffers()[2].to_pybytes() if len(texts) else b""
-        if "point" not in self.seen and b"." in content:
+        if "point" not in self.seen and len(texts) and b"." in texts.buffers()[2].to_pybytes():
             note("point", pc.match_substring(texts, "."))
+        if (values := _cast(texts)) is not None:
+            return values
         numbers = texts
-        if b"," in content:
+        if b"," in texts.buffers()[2].to_pybytes():
             commas = pc.match_substring(texts, ",")
             note("comma", commas)
             note("decimal comma", pc.and_not(commas, pc.match_substring_regex(texts, _GROUPED)))
             numbers = pc.replace_substring(texts, ",", ".")
+        numbers = pc.utf8_trim_whitespace(numbers)
+        numbers = pc.if_else(pc.is_in(numbers, pa.array(MISSING)), "nan", numbers)
         if (values := _cast(numbers)) is None:
-            numbers = pc.utf8_trim_whitespace(numbers)
-            numbers = pc.if_else(pc.is_in(numbers, pa.array(MISSING)), "nan", numbers)
-            values = _cast(numbers)
-        if values is None:
             low, high = 0, len(numbers)
             while high - low > 1:
                 middle = (low + high) // 2

@@ -150,11 +150,16 @@ class Store:
     def to_xarray(self) -> "xr.Dataset":
         import dask.array as da
         import xarray as xr
-        from anndata.io import read_elem
 
         width = len(self.genes)
         with _intact(self.path):
-            obs = read_elem(self._root["obs"])
+            group = self._root["obs"]
+            if group.attrs["column-order"]:
+                from anndata.io import read_elem  # Slow to import, and not needed for IDs alone.
+
+                obs = read_elem(group)
+            else:
+                obs = pd.DataFrame(index=group[group.attrs["_index"]][...].tolist())
         # Chunks are dense once computed, as xarray and dask-ml need, so they are sized as dense.
         sizes = tuple(s.stop - s.start for s in self.spans(max(1, _TASK_VALUES // width)))
         meta = np.empty((0, 0), np.float32)

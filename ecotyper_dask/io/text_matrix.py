@@ -2,7 +2,9 @@
 
 import logging
 import re
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
@@ -36,10 +38,11 @@ _DATE = re.compile(
 #: Columns that describe the gene, in cBioPortal's, featureCounts' and other tables.
 _NOT_SAMPLES = re.compile(
     r"entrez.?(gene)?.?(id)?|(gene|ensembl).?(id|name|symbol|type|biotype)s?|hugo.?symbol|symbol|name"
-    r"|description|chr|chromosome|start|end|strand|(gene.?)?length|(grand )?total",
+    r"|description|chr|chromosome|strand|(gene.?)?length|(grand )?total",
     re.IGNORECASE,
 )
-_BATCH_CHARACTERS = 16_000_000
+_BATCH_CHARACTERS = 6_000_000
+_AHEAD = 2
 _NEWLINE, _QUOTE, _ZERO, _POINT = b'\n"0.'
 _Ints = NDArray[np.int32]
 
@@ -137,7 +140,19 @@ class TextMatrix:
             return [name for _, name, _ in self._lines() if self._is_gene(name)]
 
     def _rows(self) -> Iterator[Rows]:
-        numbers, batch, size, count, name, dates = NumberReader(self.path), [], 0, 0, "", []
+        """Batches are parsed a little ahead, in threads, while the caller stores the last one."""
+        numbers, ahead = NumberReader(self.path), deque[Future[Rows]]()
+        with ThreadPoolExecutor(_AHEAD) as pool:
+            for batch in self._batches():
+                ahead.append(pool.submit(self._parse, batch, numbers))
+                if len(ahead) > _AHEAD:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
+        numbers.finish()
+
+    def _batches(self) -> Iterator[list[tuple[int, str, str]]]:
+        batch, size, count, name, dates = [], 0, 0, "", []
         with reading(self.path, "delimited text"):
             for number, name, values in self._lines():
                 count += 1
@@ -155,11 +170,10 @@ class TextMatrix:
                 batch.append((number, name, values))
                 size += len(values)
                 if size > _BATCH_CHARACTERS:
-                    yield self._parse(batch, numbers)
+                    yield batch
                     batch, size = [], 0
             if batch:
-                yield self._parse(batch, numbers)
-        numbers.finish()
+                yield batch
         if self.promised_genes not in (None, count) or name != (self.last_line or name):
             whole = (
                 f"has {count:,} of its {self.promised_genes:,} genes"
@@ -217,6 +231,9 @@ def open_plain(path: Path) -> Table:
             f"{layout.header_line}). Name it, or remove it."
         )
     is_sample = np.array([not _NOT_SAMPLES.fullmatch(name) for name in layout.header[1:]], bool)
+    if {"chr", "chromosome"} & {name.lower() for name in layout.header}:
+        # Elsewhere these could be the samples of a time course.
+        is_sample &= [name.lower() not in ("start", "end") for name in layout.header[1:]]
     if not is_sample.all():
         log.info(
             "The columns %s of %s describe genes, and are left out",
