@@ -1,61 +1,17 @@
 """Every option, declared once for the Python API, the command line and the YAML file."""
 
-import inspect
 import os
-from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import platformdirs
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BeforeValidator, Field
 
-from ecotyper_dask.errors import InputError, nearest
+from ecotyper_dask.options import Options, like, option, pairs, split
 
 MAX_RANK = 100
 Values = Literal["counts", "linear", "log"]
 RankRule = Literal["bounded", "last", "first"]
-
-
-def option(
-    default: Any,
-    text: str,
-    *flags: str,
-    yaml: tuple[str, ...] = (),
-    metavar: str = "",
-    **bounds: Any,
-) -> Any:
-    """An option, with its further command-line flags and its keys in the R program's YAML."""
-    names: dict[str, Any] = {"flags": flags, "yaml": yaml, "metavar": metavar}
-    return Field(default, description=text, json_schema_extra=names, **bounds)
-
-
-def names_of(field: Any) -> dict[str, Any]:
-    """The `flags`, `yaml` keys and `metavar` that `option` attached to a field."""
-    return dict(field.json_schema_extra)
-
-
-def _like(settings: type[BaseModel], name: str, **changes: Any) -> Any:
-    """Another command's option, with another default, text or flags."""
-    field = settings.model_fields[name]
-    own = {"default": field.default, "text": field.description, **names_of(field), **changes}
-    copied = option(
-        own["default"], own["text"], *own["flags"], yaml=own["yaml"], metavar=own["metavar"]
-    )
-    copied.metadata = [item for item in field.metadata if not isinstance(item, BeforeValidator)]
-    return copied
-
-
-def _split(value: Any) -> Any:
-    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
-
-
-def pairs(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    parts = [part.rpartition("=") for part in _split(value)]
-    if not all(key and equals for key, equals, _ in parts):
-        raise ValueError("expected NAME=VALUE pairs, separated by commas")
-    return {key.strip(): item.strip() for key, _, item in parts}
 
 
 def _gene_filter(value: Any) -> Any:
@@ -71,43 +27,11 @@ GeneFilter = Annotated[
 ]
 
 
-class Options(BaseModel):
-    """A command's options."""
-
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=True
-    )
-
-    @classmethod
-    def spellings(cls, name: str) -> list[str]:
-        """What a message calls an option."""
-        return [flag(name), *map(repr, names_of(cls.model_fields[name])["yaml"][:1])]
-
-    @classmethod
-    def checked(cls, given: Mapping[str, Any]) -> Self:
-        """Validate, turning the first fault into one message."""
-        for name in given.keys() - cls.model_fields.keys():
-            raise InputError(f"There is no option {name!r}. {nearest(name, cls.model_fields)}")
-        try:
-            return cls(**given)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            name = str(fault["loc"][0])
-            cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
-            raise InputError(
-                f"{' or '.join(cls.spellings(name))} is {str(given.get(name))[:80]!r}: {cause}."
-            ) from None
-
-
 def home() -> Path:
     """The folder of named models and of clusters' logs."""
     return Path(
         os.environ.get("ECOTYPER_DASK_HOME") or platformdirs.user_data_dir("ecotyper-dask")
     ).expanduser()
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 class Quiet(Options):
@@ -174,7 +98,7 @@ class Analysis(Computing, Input):
         yaml=("Annotation file column to scale by",),
         metavar="COLUMN",
     )
-    columns: Annotated[list[str], BeforeValidator(_split)] = option(
+    columns: Annotated[list[str], BeforeValidator(split)] = option(
         [],
         "Annotation columns to draw as colour bars, separated by commas.",
         yaml=("Annotation file column(s) to plot",),
@@ -271,8 +195,8 @@ class Discovery(Ecotypes, Analysis):
 class ScrnaDiscovery(Cells, Discovery):
     #: The R program's step numbers for the quality filter and the dropout filter.
     filter_steps: ClassVar = (7, 0)
-    cophenetic: float = _like(Discovery, "cophenetic", default=0.975)
-    jaccard_p: float = _like(Discovery, "jaccard_p", default=1.0)
+    cophenetic: float = like(Discovery, "cophenetic", default=0.975)
+    jaccard_p: float = like(Discovery, "jaccard_p", default=1.0)
     max_cells: int = option(
         2500, "Cells of each type drawn to find its states. All are labelled.", metavar="N", ge=50
     )
@@ -280,7 +204,7 @@ class ScrnaDiscovery(Cells, Discovery):
 
 class PresortedDiscovery(Discovery):
     filter_steps: ClassVar = (5, 6)
-    filter_genes: GeneFilter = _like(Discovery, "filter_genes", default="no filter")
+    filter_genes: GeneFilter = like(Discovery, "filter_genes", default="no filter")
     dropout_filter: bool = option(False, "Drop states whose markers look like dropout.")
 
 
@@ -326,10 +250,8 @@ class CellTypeMap(Options):
 
 class BulkRecovery(Recovery):
     # In the R program's recovery of samples and cells, -c names columns.
-    config: Path | None = _like(Analysis, "config", flags=())
-    columns: Annotated[list[str], BeforeValidator(_split)] = _like(
-        Analysis, "columns", flags=("-c",)
-    )
+    config: Path | None = like(Analysis, "config", flags=())
+    columns: Annotated[list[str], BeforeValidator(split)] = like(Analysis, "columns", flags=("-c",))
     subsample: int = option(
         0, "Recover only so many columns of each cell type; under 50, all.", "-s", metavar="N"
     )
@@ -342,7 +264,7 @@ class ScrnaRecovery(CellTypeMap, Cells, BulkRecovery):
 class VisiumRecovery(CellTypeMap, Recovery):
     repeatable: ClassVar = ("matrix", "fractions")
     columns: ClassVar[list[str]] = []  # type: ignore[misc]  # A map has no colour bars.
-    matrix: Any = _like(
+    matrix: Any = like(
         Input,
         "matrix",
         text="A Space Ranger folder or AnnData. Repeat it for several slides.",
@@ -360,35 +282,35 @@ class VisiumRecovery(CellTypeMap, Recovery):
         yaml=("Background cell type",),
         metavar="TYPE",
     )
-    sample: str | None = _like(
+    sample: str | None = like(
         Cells, "sample", text="The AnnData column of slides, if not found by name."
     )
 
 
 class EcotypeDiscovery(Ecotypes, Cells, Quiet):
-    annotation: Any = _like(
+    annotation: Any = like(
         Input, "annotation", text="A table or AnnData with each cell's type, state and sample."
     )
     state: str | None = option(
         None, "The column of states, if not found by name.", metavar="COLUMN"
     )
-    output: Path | None = _like(Input, "output")
-    jaccard_p: float = _like(Ecotypes, "jaccard_p", default=1.0)
-    columns: Annotated[list[str], BeforeValidator(_split)] = _like(Analysis, "columns")
-    figures: bool = _like(Computing, "figures")
-    seed: int = _like(Computing, "seed")
+    output: Path | None = like(Input, "output")
+    jaccard_p: float = like(Ecotypes, "jaccard_p", default=1.0)
+    columns: Annotated[list[str], BeforeValidator(split)] = like(Analysis, "columns")
+    figures: bool = like(Computing, "figures")
+    seed: int = like(Computing, "seed")
 
 
 class Check(CellTypeMap, Cells, Reading, Quiet):
-    matrix: Any = _like(Input, "matrix")
-    annotation: Any = _like(Input, "annotation")
-    values: Values | None = _like(Analysis, "values")
-    model: Any = _like(
+    matrix: Any = like(Input, "matrix")
+    annotation: Any = like(Input, "annotation")
+    values: Values | None = like(Analysis, "values")
+    model: Any = like(
         Recovery, "model", default=None, text="Also check a recovery with this model."
     )
-    gene_map: Any = _like(Recovery, "gene_map")
-    min_columns: int = _like(Recovery, "min_columns")
-    min_genes: float = _like(Recovery, "min_genes")
+    gene_map: Any = like(Recovery, "gene_map")
+    min_columns: int = like(Recovery, "min_columns")
+    min_genes: float = like(Recovery, "min_genes")
 
 
 class Fetch(Quiet):
@@ -398,37 +320,15 @@ class Fetch(Quiet):
 class Import(Quiet):
     model: Any = option(None, "An R model folder, a discovery's output folder or a saved model.")
     name: str | None = option(None, "Its name. By default, the one that it has.")
-    replace: bool = _like(Discovery, "replace")
+    replace: bool = like(Discovery, "replace")
 
 
 class Export(Quiet):
-    model: Any = _like(Recovery, "model", default=None, flags=())
-    output: Path | None = _like(
+    model: Any = like(Recovery, "model", default=None, flags=())
+    output: Path | None = like(
         Input, "output", text="The folder to hold it, such as R's EcoTyper folder."
     )
 
 
 class Demo(Computing):
-    output: Path | None = _like(Input, "output")
-
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def takes(settings: type[Options]) -> Callable[[F], F]:
-    """List a function's `**options` in its signature and docstring, for `help` and completion."""
-
-    def describe(function: F) -> F:
-        signature = inspect.signature(function)
-        parameters = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
-        lines = [inspect.getdoc(function) or "", "", "Options", "-------"]
-        for name, field in settings.model_fields.items():
-            if name not in signature.parameters:
-                kind = inspect.Parameter.KEYWORD_ONLY
-                parameters.append(inspect.Parameter(name, kind, default=field.default))
-                lines += [name, f"    {field.description}"]
-        function.__doc__ = "\n".join(lines)
-        function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-        return function
-
-    return describe
+    output: Path | None = like(Input, "output")

@@ -10,6 +10,7 @@ from ecotyper_dask import settings
 from ecotyper_dask.cli.parser import COMMANDS
 from ecotyper_dask.engine import progress
 from ecotyper_dask.io.config import resolve
+from ecotyper_dask.options import flag
 
 from helpers import command, output_of, read, refusal
 
@@ -129,7 +130,7 @@ def test_every_option_reaches_the_command_and_the_function(words, capsys):
     text, own = capsys.readouterr().out, COMMANDS[words]
     parameters = inspect.signature(getattr(ed, own.function)).parameters
     for name in own.settings.model_fields:
-        assert name in parameters and (settings.flag(name) in text or name == own.positional)
+        assert name in parameters and (flag(name) in text or name == own.positional)
 
 
 def test_help_imports_no_heavy_library():

@@ -112,7 +112,7 @@ def test_a_request_that_cannot_fit_is_refused_with_figures_that_do(tmp_path, cap
         "0.9GB",
     ]
     memory, cells = re.search(
-        r"cores ([\d.]+ GB).*--max-cells to (\d+)", refusal(capsys, *words)
+        r"cores ([\d.]+ [MG]B).*--max-cells to (\d+)", refusal(capsys, *words)
     ).groups()
     assert not (tmp_path / "run").exists()
     assert (

@@ -1,10 +1,12 @@
 """The commands, whose flags come from the settings."""
 
 import argparse
+import inspect
 from typing import Any, Literal, NamedTuple, NoReturn, get_args, get_origin
 
 from ecotyper_dask import settings
-from ecotyper_dask.settings import Quiet, flag, names_of
+from ecotyper_dask.options import flag, names_of
+from ecotyper_dask.settings import Quiet
 from ecotyper_dask.version import __version__
 
 
@@ -87,10 +89,9 @@ def _choices(annotation: Any) -> list[str]:
 
 def _add_options(parser: argparse.ArgumentParser, command: Command) -> None:
     fields = command.settings.model_fields
-    for name in [
-        *(name for name in _FIRST if name in fields),
-        *(name for name in reversed(fields) if name not in _FIRST),
-    ]:
+    # The options particular to a command come before those that it shares.
+    declared = [name for kind in command.settings.__mro__ for name in inspect.get_annotations(kind)]
+    for name in dict.fromkeys(name for name in [*_FIRST, *declared] if name in fields):
         field, names = fields[name], names_of(fields[name])
         default = command.output if name == "output" else field.default
         shown = default not in (None, "", [], {}) and not isinstance(default, bool)

@@ -19,7 +19,8 @@ from ecotyper_dask.engine.capacity import Capacity
 from ecotyper_dask.errors import InputError
 from ecotyper_dask.io.config import read_yaml
 from ecotyper_dask.io.readers import existing
-from ecotyper_dask.settings import Options, home, option
+from ecotyper_dask.options import Options, option
+from ecotyper_dask.settings import home
 
 #: Dask serves HTTP even with no dashboard, and on every interface unless it is told otherwise.
 LOOPBACK = "127.0.0.1:0"

@@ -23,9 +23,10 @@ class _Printer(logging.Handler):
         if passing and now - self.last_progress < (0.5 if self.live else 15):
             return
         self.last_progress = now
+        width = len(line) if passing and self.live else 0
         if self.overwrite:
             line = "\r" + line.ljust(self.overwrite)
-        self.overwrite = len(line) if passing and self.live else 0
+        self.overwrite = width
         print(line, end="" if self.overwrite else "\n", file=sys.stderr, flush=True)
 
 

@@ -37,6 +37,14 @@ def _on_worker(folder: Path, version: str, function: Callable[..., T], *args: An
     return function(*args)
 
 
+def stop_if_abandoned() -> None:
+    """For a long task to call now and then: a worker that is closing waits for its threads."""
+    from distributed import get_worker
+
+    if get_worker().status.name in ("closing", "closed"):
+        raise RunError("The worker is closing.")
+
+
 class Engine:
     """A cluster, and a folder for checkpoints that its workers can reach."""
 

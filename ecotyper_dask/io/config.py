@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import yaml
 
 from ecotyper_dask.errors import InputError, nearest, reading
-from ecotyper_dask.settings import Options, names_of
+from ecotyper_dask.options import Options, names_of
 
 S = TypeVar("S", bound=Options)
 

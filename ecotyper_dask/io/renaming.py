@@ -15,7 +15,7 @@ from ecotyper_dask.io.annotation import load_table
 from ecotyper_dask.io.delimited import read_table
 from ecotyper_dask.io.names import ENSEMBL, gene_kind, match, plain_spelling, r_spelling
 from ecotyper_dask.io.readers import existing
-from ecotyper_dask.settings import pairs
+from ecotyper_dask.options import pairs
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,8 @@ from ecotyper_dask.io.readers import open_matrix
 from ecotyper_dask.io.renaming import GeneNames, match_cell_types, read_map, why_genes_differ
 from ecotyper_dask.io.values import choose_scale
 from ecotyper_dask.model.library import load_model
-from ecotyper_dask.settings import Check, takes
+from ecotyper_dask.options import takes
+from ecotyper_dask.settings import Check
 from ecotyper_dask.states.draw import MIN_CELLS
 
 log = logging.getLogger(__name__)

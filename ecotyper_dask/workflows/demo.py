@@ -6,8 +6,9 @@ from typing import Any
 import pandas as pd
 
 from ecotyper_dask.io.config import resolve
+from ecotyper_dask.options import takes
 from ecotyper_dask.results import Discovery, Result
-from ecotyper_dask.settings import Demo, takes
+from ecotyper_dask.settings import Demo
 from ecotyper_dask.simulate import Atlas
 from ecotyper_dask.statistics import adjusted_rand
 from ecotyper_dask.workflows.scrna import discover_scrna

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ecotyper_dask.engine import checkpoints
 from ecotyper_dask.engine.capacity import Capacity
 from ecotyper_dask.engine.checkpoints import Arrays
+from ecotyper_dask.engine.tasks import stop_if_abandoned
 from ecotyper_dask.errors import InputError
 from ecotyper_dask.nmf.consensus import cophenetic
 from ecotyper_dask.nmf.lanes import LANES
@@ -56,6 +57,7 @@ def _fitted(matrix: SolverMatrix, restarts: list[Restart], seed: int, streamed: 
     """Every restart's divergence and labels, and the basis of the best at each rank."""
     summaries, best = [], dict[int, Fit]()
     for fit in factorise(matrix.stream() if streamed else matrix.load(), restarts, seed):
+        stop_if_abandoned()
         summaries.append((fit.restart, fit.divergence, fit.labels))
         best[fit.restart.rank] = min(
             best.get(fit.restart.rank, fit), fit, key=lambda f: (f.divergence, f.restart)

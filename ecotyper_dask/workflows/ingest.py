@@ -11,7 +11,8 @@ from ecotyper_dask.io.config import resolve
 from ecotyper_dask.io.ingest import write_store
 from ecotyper_dask.io.readers import existing, open_matrix
 from ecotyper_dask.io.store import Store
-from ecotyper_dask.settings import Input, takes
+from ecotyper_dask.options import takes
+from ecotyper_dask.settings import Input
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -10,8 +10,9 @@ from ecotyper_dask.errors import InputError
 from ecotyper_dask.io.annotation import Annotation
 from ecotyper_dask.io.config import resolve
 from ecotyper_dask.model.model import Model
+from ecotyper_dask.options import takes
 from ecotyper_dask.results import LabelledEcotypes, Layout
-from ecotyper_dask.settings import EcotypeDiscovery, takes
+from ecotyper_dask.settings import EcotypeDiscovery
 from ecotyper_dask.workflows import inputs
 from ecotyper_dask.workflows.run import start
 from ecotyper_dask.workflows.samples import ecotypes_of, sample_ids

@@ -14,7 +14,7 @@ from ecotyper_dask.model import library, published
 from ecotyper_dask.model.model import Model
 from ecotyper_dask.model.r_folder import write_r_folder
 from ecotyper_dask.model.saved import read_model
-from ecotyper_dask.settings import takes
+from ecotyper_dask.options import takes
 
 
 @takes(settings.Quiet)

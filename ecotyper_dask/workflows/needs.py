@@ -13,7 +13,9 @@ from ecotyper_dask.nmf.lanes import LANES
 from ecotyper_dask.states.correlation import BLOCK
 
 
-def gigabytes(size: float) -> str:
+def size_text(size: float) -> str:
+    if size < 1e9:
+        return f"{math.ceil(size / 1e6)} MB"
     return f"{math.ceil(size / 1e8) / 10:,.1f} GB"
 
 
@@ -63,9 +65,9 @@ def check_memory(name: str, need: Need, capacity: Capacity) -> None:
     fewer = f", or lower --max-cells to {fitting}" if need.correlated and fitting >= 50 else ""
     raise InputError(
         f"{name}: {need.columns:,} columns and {need.genes:,} genes need"
-        f" {gigabytes(need.task_bytes)} for each core, and there is"
-        f" {gigabytes(capacity.task_bytes)}. Give each worker of {capacity.cores} cores"
-        f" {gigabytes(capacity.worker_bytes_for(need.task_bytes))}, or give it fewer cores{fewer}."
+        f" {size_text(need.task_bytes)} for each core, and there is"
+        f" {size_text(capacity.task_bytes)}. Give each worker of {capacity.cores} cores"
+        f" {size_text(capacity.worker_bytes_for(need.task_bytes))}, or give it fewer cores{fewer}."
     )
 
 
@@ -78,6 +80,6 @@ def check_disk(needs: list[Need], folder: Path) -> None:
             f", or lower --max-cells to {fitting}" if needs[0].correlated and fitting >= 50 else ""
         )
         raise InputError(
-            f"{folder}: the matrices need {gigabytes(wanted)} of disk, and {gigabytes(free)} is"
+            f"{folder}: the matrices need {size_text(wanted)} of disk, and {size_text(free)} is"
             f" free. Choose another --output{fewer}."
         )

@@ -12,11 +12,12 @@ from ecotyper_dask.engine.jobs import job_script
 from ecotyper_dask.io.config import resolve
 from ecotyper_dask.io.readers import matrices_in, open_matrix
 from ecotyper_dask.nmf.solver import Restart
+from ecotyper_dask.options import takes
 from ecotyper_dask.states.markers import TOP_MARKERS
 from ecotyper_dask.states.rank import ranks_to_fit
 from ecotyper_dask.workflows import fits, scrna
 from ecotyper_dask.workflows.discovery import Search
-from ecotyper_dask.workflows.needs import Need, check_memory, fit_bytes, gigabytes
+from ecotyper_dask.workflows.needs import Need, check_memory, fit_bytes, size_text
 from ecotyper_dask.workflows.run import start
 
 
@@ -32,7 +33,7 @@ class Plan:
         return (
             f"{script}{self.table.round(3).to_string()}\n\n{tasks:,} fitting tasks and about"
             f" {hours:.2g} core-hours, on up to {self.capacity.threads:,} cores with"
-            f" {gigabytes(self.capacity.task_bytes)} each.\nThat is for every rank, and for"
+            f" {size_text(self.capacity.task_bytes)} each.\nThat is for every rank, and for"
             f" {TOP_MARKERS:,} genes unless --filter-genes gives a number. The bounded rank rule"
             " often fits far fewer ranks."
         )
@@ -80,7 +81,7 @@ def _plan(search: Search, needs: dict[str, Need], client: Any) -> Plan:
     return Plan(pd.DataFrame.from_dict(rows, "index", columns=columns), capacity, script)
 
 
-@settings.takes(settings.ScrnaDiscovery)
+@takes(settings.ScrnaDiscovery)
 def plan_scrna(
     matrix: Any = None, annotation: Any = None, *, client: Any = None, **options: Any
 ) -> Plan:
@@ -98,7 +99,7 @@ def plan_scrna(
         )
 
 
-@settings.takes(settings.PresortedDiscovery)
+@takes(settings.PresortedDiscovery)
 def plan_presorted(
     matrix: Any = None, annotation: Any = None, *, client: Any = None, **options: Any
 ) -> Plan:

@@ -13,8 +13,9 @@ from ecotyper_dask.io.names import match
 from ecotyper_dask.io.readers import matrices_in, open_matrix
 from ecotyper_dask.io.source import Source
 from ecotyper_dask.io.store import Store
+from ecotyper_dask.options import takes
 from ecotyper_dask.results import Discovery, Layout, States
-from ecotyper_dask.settings import PresortedDiscovery, takes
+from ecotyper_dask.settings import PresortedDiscovery
 from ecotyper_dask.states.genes import MIN_GENES
 from ecotyper_dask.states.markers import top_states
 from ecotyper_dask.states.quality import dropout_filter, dropout_measures

@@ -9,8 +9,8 @@ from ecotyper_dask import settings
 from ecotyper_dask.io.config import resolve
 from ecotyper_dask.io.readers import matrix_name, open_matrix
 from ecotyper_dask.io.renaming import match_cell_types
+from ecotyper_dask.options import takes
 from ecotyper_dask.results import Layout, Recovery
-from ecotyper_dask.settings import takes
 from ecotyper_dask.states.draw import random_draw
 from ecotyper_dask.workflows import inputs
 from ecotyper_dask.workflows.inputs import Rows

@@ -86,6 +86,8 @@ class Projection:
     def read(self, source: Source, groups: Rows, *, cells: bool) -> Matrix:
         """Stream the model's genes into a store. Totals still cover every gene."""
         gene_map, _ = read_map(self.settings.gene_map, "--gene-map")
+        if gene_map:
+            self.run.record["inputs"]["gene map"] = {"fingerprint": digest(gene_map)}
         names = GeneNames(gene_map, frozenset(map(r_spelling, self.genes)))
         if source.columns.index.isin(self.genes).sum() > len(self.genes) / 10:
             raise InputError(f"{source.name}: its columns are genes. Give --transpose.")

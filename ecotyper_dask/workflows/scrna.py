@@ -11,8 +11,9 @@ from ecotyper_dask.errors import InputError
 from ecotyper_dask.io.config import resolve
 from ecotyper_dask.io.readers import open_matrix
 from ecotyper_dask.io.source import Source
+from ecotyper_dask.options import takes
 from ecotyper_dask.results import Discovery, Layout, States
-from ecotyper_dask.settings import ScrnaDiscovery, takes
+from ecotyper_dask.settings import ScrnaDiscovery
 from ecotyper_dask.states.draw import MIN_CELLS, generator, spread_draw
 from ecotyper_dask.states.markers import fold_changes, top_markers
 from ecotyper_dask.workflows import inputs, matrices

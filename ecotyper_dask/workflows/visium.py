@@ -17,9 +17,10 @@ from ecotyper_dask.io.output import safe_name
 from ecotyper_dask.io.renaming import match_cell_types
 from ecotyper_dask.io.slides import Slide, open_slides
 from ecotyper_dask.model.model import Model
+from ecotyper_dask.options import takes
 from ecotyper_dask.results import Layout, SampleEcotypes, SlideRecovery, SpatialRecovery, States
 from ecotyper_dask.results.spatial import SPOT_COLUMNS
-from ecotyper_dask.settings import VisiumRecovery, takes
+from ecotyper_dask.settings import VisiumRecovery
 from ecotyper_dask.workflows import inputs
 from ecotyper_dask.workflows.recovery import Projection, open_model
 from ecotyper_dask.workflows.run import Run, start
