@@ -68,10 +68,11 @@ def _head(path: Path) -> list[tuple[int, str]]:
 def find_layout(path: Path) -> Layout:
     """The delimiter that splits most of the first lines, and the header below any title."""
     head = _head(path)
-    for delimiter in _DELIMITERS:
-        if 2 * sum(delimiter in line for _, line in head) >= len(head):
-            break
-    else:
+    counts = {mark: sum(mark in line for _, line in head) for mark in _DELIMITERS}
+    # A value may hold commas or semicolons, but the delimiter is in the header too.
+    choices = "\t", max(";,|", key=counts.__getitem__), " "
+    delimiter = next((mark for mark in choices if 2 * counts[mark] >= len(head)), None)
+    if delimiter is None:
         raise InputError(f"{path}: found no columns. Separate them by tabs, commas or semicolons.")
     if max(line.count(delimiter) for _, line in head) > MAX_COLUMNS:
         raise InputError(f"{path}: has over {MAX_COLUMNS:,} columns. Split it.")
