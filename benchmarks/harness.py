@@ -25,6 +25,8 @@ class Timing(NamedTuple):
     gigabytes: float  # peak resident memory of all its processes together
 
     def __str__(self):
+        if self.seconds == float("inf"):
+            return f"stopped at {self.gigabytes:.2f} GB"
         return f"{self.seconds:.1f} s, {self.gigabytes:.2f} GB"
 
 
