@@ -13,6 +13,7 @@ import psutil
 
 WORK = Path(os.environ.get("ECOTYPER_DASK_WORK", Path(__file__).parent / "work"))
 THREADS = 2
+sys.path.append(str(Path(__file__).parents[1] / "tests"))  # For its simulations.
 OURS = [sys.executable, "-m", "ecotyper_dask"]
 # Each side runs THREADS tasks at once, and more BLAS threads than that only slow the peer down.
 _ENVIRONMENT = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS")} | {
@@ -118,3 +119,10 @@ def describe_machine():
         f"{ll.get_host_cpu_name()}, {THREADS} of {os.cpu_count()} cores, Python"
         f" {platform.python_version()}"
     )
+
+
+def run_parts(*parts):
+    """Run the parts that the command line names, or else all."""
+    describe_machine()
+    for name in sys.argv[1:] or [part.__name__ for part in parts]:
+        {part.__name__: part for part in parts}[name]()

@@ -11,18 +11,27 @@ if TYPE_CHECKING:
     from ecotyper_dask.model.library import load_model as load_model
     from ecotyper_dask.model.model import Model as Model
     from ecotyper_dask.results import Discovery as Discovery
+    from ecotyper_dask.results import Purification as Purification
     from ecotyper_dask.results import Recovery as Recovery
     from ecotyper_dask.results import SpatialRecovery as SpatialRecovery
     from ecotyper_dask.simulate import Atlas as Atlas
+    from ecotyper_dask.simulate import Cohort as Cohort
+    from ecotyper_dask.workflows.bulk import discover_bulk as discover_bulk
     from ecotyper_dask.workflows.check import check as check
+    from ecotyper_dask.workflows.deconvolve import deconvolve_fractions as deconvolve_fractions
+    from ecotyper_dask.workflows.deconvolve import deconvolve_purify as deconvolve_purify
+    from ecotyper_dask.workflows.deconvolve import deconvolve_signature as deconvolve_signature
     from ecotyper_dask.workflows.demo import demo as demo
     from ecotyper_dask.workflows.ingest import ingest as ingest
     from ecotyper_dask.workflows.ingest import open_store as open_store
     from ecotyper_dask.workflows.labelled import discover_ecotypes as discover_ecotypes
     from ecotyper_dask.workflows.models import export_model as export_model
     from ecotyper_dask.workflows.models import fetch_model as fetch_model
+    from ecotyper_dask.workflows.models import fetch_signatures as fetch_signatures
     from ecotyper_dask.workflows.models import import_model as import_model
+    from ecotyper_dask.workflows.models import import_signatures as import_signatures
     from ecotyper_dask.workflows.models import list_models as list_models
+    from ecotyper_dask.workflows.plan import plan_bulk as plan_bulk
     from ecotyper_dask.workflows.plan import plan_presorted as plan_presorted
     from ecotyper_dask.workflows.plan import plan_scrna as plan_scrna
     from ecotyper_dask.workflows.presorted import discover_presorted as discover_presorted
@@ -34,23 +43,32 @@ if TYPE_CHECKING:
 #: Where each public name lives. It is imported on first use, so that `import` stays quick.
 _MODULES = {
     "Atlas": "simulate",
+    "Cohort": "simulate",
     "Discovery": "results",
     "Model": "model.model",
+    "Purification": "results",
     "Recovery": "results",
     "SpatialRecovery": "results",
     "check": "workflows.check",
+    "deconvolve_fractions": "workflows.deconvolve",
+    "deconvolve_purify": "workflows.deconvolve",
+    "deconvolve_signature": "workflows.deconvolve",
     "demo": "workflows.demo",
+    "discover_bulk": "workflows.bulk",
     "discover_ecotypes": "workflows.labelled",
     "discover_presorted": "workflows.presorted",
     "discover_scrna": "workflows.scrna",
     "export_model": "workflows.models",
     "fetch_model": "workflows.models",
+    "fetch_signatures": "workflows.models",
     "import_model": "workflows.models",
+    "import_signatures": "workflows.models",
     "ingest": "workflows.ingest",
     "job_cluster": "engine.jobs",
     "list_models": "workflows.models",
     "load_model": "model.library",
     "open_store": "workflows.ingest",
+    "plan_bulk": "workflows.plan",
     "plan_presorted": "workflows.plan",
     "plan_scrna": "workflows.plan",
     "recover_bulk": "workflows.recover_profiles",

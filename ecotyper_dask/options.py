@@ -74,9 +74,8 @@ class Options(BaseModel):
             fault = error.errors()[0]
             name = str(fault["loc"][0])
             cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
-            raise InputError(
-                f"{' or '.join(cls.spellings(name))} is {str(given.get(name))[:80]!r}: {cause}."
-            ) from None
+            shown = "refused" if name.endswith("token") else repr(str(given.get(name))[:80])
+            raise InputError(f"{' or '.join(cls.spellings(name))} is {shown}: {cause}.") from None
 
 
 def flag(name: str) -> str:

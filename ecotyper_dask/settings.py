@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 import platformdirs
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, SecretStr
 
 from ecotyper_dask.options import Options, like, option, pairs, split
 
@@ -83,15 +83,27 @@ class Computing(Quiet):
     scheduler: str | None = option(
         None, "Run on the Dask cluster at this address.", metavar="ADDRESS"
     )
-    figures: bool = option(True, "Draw the figures.")
     seed: int = option(0, "Seed of every random choice.", metavar="N", ge=0)
 
 
-class Analysis(Computing, Input):
+class Drawing(Options):
+    figures: bool = option(True, "Draw the figures.")
+
+
+class Streaming(Computing, Input):
+    values: Values | None = option(None, "The matrix's scale. By default, read from its values.")
+    chunk_size: int | None = option(
+        None,
+        "Cells or samples in one streaming task. It never changes a result.",
+        ge=1,
+        metavar="N",
+    )
+
+
+class Analysis(Drawing, Streaming):
     config: Path | None = option(
         None, "A YAML file, such as the R program's. Other options override it.", "-c"
     )
-    values: Values | None = option(None, "The matrix's scale. By default, read from its values.")
     scale_by: str | None = option(
         None,
         "Standardise genes within the groups of this annotation column.",
@@ -102,12 +114,6 @@ class Analysis(Computing, Input):
         [],
         "Annotation columns to draw as colour bars, separated by commas.",
         yaml=("Annotation file column(s) to plot",),
-    )
-    chunk_size: int | None = option(
-        None,
-        "Cells or samples in one streaming task. It never changes a result.",
-        ge=1,
-        metavar="N",
     )
 
 
@@ -208,7 +214,93 @@ class PresortedDiscovery(Discovery):
     dropout_filter: bool = option(False, "Drop states whose markers look like dropout.")
 
 
-class Recovery(Analysis):
+class GeneMap(Options):
+    gene_map: Any = option(
+        None, "A table of your gene names and those of the model or signature.", metavar="PATH"
+    )
+
+
+class Estimating(GeneMap):
+    signature: Any = option(
+        None,
+        "What to estimate fractions with: a table of genes × cell types, a model, LM22, TR4, "
+        "Carcinoma_Fractions or Lymphoma_Fractions.",
+        metavar="PATH|NAME",
+    )
+    method: Literal["svr", "nnls"] = option(
+        "svr", "The regression for fractions. 'nnls' is far quicker, and less accurate."
+    )
+    batch_correction: Literal["none", "B", "S"] | None = option(
+        None,
+        "Adjust the mixtures (B) or the signature (S). By default: B for spots, S for a model's "
+        "signature, by --expression-type for the two tiers, and otherwise none.",
+    )
+    expression_type: Literal["RNA-seq", "Affymetrix", "Other"] = option(
+        "RNA-seq", "The platform of bulk samples.", yaml=("Expression type",)
+    )
+    cibersortx: Literal["docker", "singularity", "apptainer"] | None = option(
+        None, "Run CIBERSORTx's own images, in place of the built-in methods."
+    )
+    cibersortx_username: str | None = option(
+        None, "Your CIBERSORTx account.", yaml=("CIBERSORTx username",), metavar="EMAIL"
+    )
+    cibersortx_token: SecretStr | None = option(
+        None,
+        "Its token. $CIBERSORTX_TOKEN keeps it out of your shell's history.",
+        yaml=("CIBERSORTx token",),
+        metavar="TOKEN",
+    )
+    cibersortx_fractions_image: Path | None = option(
+        None,
+        "The Singularity image of CIBERSORTx Fractions.",
+        yaml=("CIBERSORTx fractions Singularity path",),
+        metavar="PATH",
+    )
+
+
+class FractionEstimate(Estimating, Streaming):
+    annotation: ClassVar[None] = None  # type: ignore[misc]
+    signature: Any = like(Estimating, "signature", flags=("--fractions",))
+    output: Path | None = like(Input, "output", text="The table to write.")
+    permutations: int = option(
+        100, "Random mixtures behind each p-value.", metavar="N", ge=0, le=100_000
+    )
+    spots: bool = option(False, "The mixtures are spatial spots, and not bulk samples.")
+
+
+class SignatureBuilding(Cells, Streaming):
+    method: ClassVar = "svr"
+    output: Path | None = like(Input, "output", text="The table to write.")
+    mixtures: Any = option(
+        None, "Bulk samples to whose platform the signature is adjusted (S-mode).", metavar="PATH"
+    )
+
+
+class Purifying(Estimating, Streaming):
+    fractions: Any = option(
+        None,
+        "A table of samples × cell types, a CIBERSORTx output folder, Lymphoma_Fractions, or by "
+        "default Carcinoma_Fractions.",
+        yaml=("Cell type fractions",),
+        metavar="PATH|NAME",
+    )
+    cibersortx_hires_image: Path | None = option(
+        None,
+        "The Singularity image of CIBERSORTx HiRes.",
+        yaml=("CIBERSORTx hires Singularity path",),
+        metavar="PATH",
+    )
+
+
+class BulkDiscovery(Purifying, PresortedDiscovery):
+    filter_steps: ClassVar = (6, 7)
+
+
+class PurifyingAlone(Purifying):
+    annotation: ClassVar[None] = None  # type: ignore[misc]
+
+
+class Recovery(GeneMap, Analysis):
     model: Any = option(
         "Carcinoma",
         "A discovery's output folder, a saved model, an R model folder, or a model's name.",
@@ -221,7 +313,6 @@ class Recovery(Analysis):
         "The results' folder within the output. By default, the matrix's name.",
         yaml=("Recovery dataset name",),
     )
-    gene_map: Any = option(None, "A table of your gene names and the model's.", metavar="PATH")
     z_score: bool = option(
         False, "Test each state against shuffled genes.", "-z", metavar="TRUE|FALSE"
     )
@@ -248,7 +339,7 @@ class CellTypeMap(Options):
     )
 
 
-class BulkRecovery(Recovery):
+class ProfileRecovery(CellTypeMap, Recovery):
     # In the R program's recovery of samples and cells, -c names columns.
     config: Path | None = like(Analysis, "config", flags=())
     columns: Annotated[list[str], BeforeValidator(split)] = like(Analysis, "columns", flags=("-c",))
@@ -257,11 +348,21 @@ class BulkRecovery(Recovery):
     )
 
 
-class ScrnaRecovery(CellTypeMap, Cells, BulkRecovery):
+class BulkRecovery(Estimating, ProfileRecovery):
+    fractions: Any = option(
+        None,
+        "Also give fractions, and fraction × state: 'model' estimates those of the model's cell "
+        "types. Or a table, Carcinoma_Fractions or Lymphoma_Fractions.",
+        metavar="PATH|NAME",
+    )
+
+
+class ScrnaRecovery(Cells, ProfileRecovery):
     pass
 
 
-class VisiumRecovery(CellTypeMap, Recovery):
+class VisiumRecovery(Estimating, CellTypeMap, Recovery):
+    expression_type: ClassVar[str] = "Other"  # type: ignore[misc, assignment]
     repeatable: ClassVar = ("matrix", "fractions")
     columns: ClassVar[list[str]] = []  # type: ignore[misc]  # A map has no colour bars.
     matrix: Any = like(
@@ -272,7 +373,7 @@ class VisiumRecovery(CellTypeMap, Recovery):
     )
     fractions: Any = option(
         None,
-        "Each spot's cell type fractions: one table, or one for each slide.",
+        "Each spot's cell type fractions: one table, or one for each slide. By default, estimated.",
         yaml=("Recovery cell type fractions",),
         metavar="PATH",
     )
@@ -297,7 +398,7 @@ class EcotypeDiscovery(Ecotypes, Cells, Quiet):
     output: Path | None = like(Input, "output")
     jaccard_p: float = like(Ecotypes, "jaccard_p", default=1.0)
     columns: Annotated[list[str], BeforeValidator(split)] = like(Analysis, "columns")
-    figures: bool = like(Computing, "figures")
+    figures: bool = like(Drawing, "figures")
     seed: int = like(Computing, "seed")
 
 
@@ -323,6 +424,10 @@ class Import(Quiet):
     replace: bool = like(Discovery, "replace")
 
 
+class SignatureImport(Quiet):
+    folder: Path = option(Path(), "A copy of the authors' utils/signature_matrices.")
+
+
 class Export(Quiet):
     model: Any = like(Recovery, "model", default=None, flags=())
     output: Path | None = like(
@@ -330,5 +435,5 @@ class Export(Quiet):
     )
 
 
-class Demo(Computing):
+class Demo(Drawing, Computing):
     output: Path | None = like(Input, "output")

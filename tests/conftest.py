@@ -51,3 +51,8 @@ def longer(tmp_path_factory):
         tmp_path_factory.mktemp("longer") / "atlas.zarr"
     )
     return store, ed.discover_scrna(store, **LONGER)
+
+
+@pytest.fixture(scope="session")
+def signatures(data, private_home):
+    ed.import_signatures(data / "ecotyper/checkout")

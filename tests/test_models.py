@@ -120,7 +120,7 @@ def edit_description(folder, **changes):
         ),
         (lambda folder: (folder / "zarr.json").unlink(), "cannot be read as a model"),
         (lambda folder: edit_description(folder, cell_types=[]), "damaged"),
-        (lambda folder: edit_description(folder, format=2), "Upgrade"),
+        (lambda folder: edit_description(folder, format=99), "Upgrade"),
     ],
 )
 def test_a_damaged_or_newer_model_is_refused(found, tmp_path, damage, message):
@@ -141,3 +141,18 @@ def test_a_damaged_r_folder_is_refused(found, tmp_path, name, damage):
     damage(next(folder.rglob(name)))
     with pytest.raises(ed.InputError, match=name):
         ed.load_model(folder)
+
+
+def test_the_signatures_are_fetched_once_with_their_terms(mirror, data, capsys):
+    for _ in range(2):
+        table = ed.deconvolve_fractions(data / "public/deconv_truth/hoek_tpm.tsv.gz", quiet=True)
+    assert len(mirror.asked) == 2 and capsys.readouterr().err.count("non-commercial") == 1
+    assert table.shape == (8, 12 + 6) and table["Epithelial.cells"].max() < 0.05
+
+
+def test_only_the_published_signatures_take_their_names(data, tmp_path, capsys):
+    folder = shutil.copytree(data / "ecotyper/checkout/utils", tmp_path / "utils")
+    assert command("signatures", "import", folder) == 0
+    (file := folder / "signature_matrices/TR4/TR4").chmod(0o644)
+    file.write_text("NAME\tA\tB\n")
+    assert "not the published TR4" in refusal(capsys, "signatures", "import", folder)

@@ -31,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("\necotyper-dask: interrupted. The same command resumes the run.", file=sys.stderr)
         return 130
     if not settings.quiet:
-        print(result.to_string() if hasattr(result, "to_string") else result)
+        print(result.to_string(max_rows=40) if hasattr(result, "to_string") else result)
     return 0
 
 

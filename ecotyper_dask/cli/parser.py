@@ -34,6 +34,13 @@ COMMANDS = {
         "DiscoveryOutput",
         dry_run="plan_scrna",
     ),
+    "discover bulk": Command(
+        "discover_bulk",
+        settings.BulkDiscovery,
+        "From bulk tissue, by deconvolution.",
+        "DiscoveryOutput",
+        dry_run="plan_bulk",
+    ),
     "discover presorted": Command(
         "discover_presorted",
         settings.PresortedDiscovery,
@@ -56,6 +63,24 @@ COMMANDS = {
     "recover visium": Command(
         "recover_visium", settings.VisiumRecovery, "In Visium slides.", "RecoveryOutput"
     ),
+    "deconvolve fractions": Command(
+        "deconvolve_fractions",
+        settings.FractionEstimate,
+        "Estimate cell type fractions in bulk samples or spots.",
+        "fractions.tsv",
+    ),
+    "deconvolve signature": Command(
+        "deconvolve_signature",
+        settings.SignatureBuilding,
+        "Build a signature matrix from annotated single cells.",
+        "signature.tsv",
+    ),
+    "deconvolve purify": Command(
+        "deconvolve_purify",
+        settings.PurifyingAlone,
+        "Estimate each cell type's expression in each bulk sample.",
+        "PurificationOutput",
+    ),
     "models list": Command("list_models", settings.Quiet, "Show the named models."),
     "models fetch": Command(
         "fetch_model", settings.Fetch, "Download a published model.", positional="name"
@@ -66,10 +91,19 @@ COMMANDS = {
     "models export": Command(
         "export_model", settings.Export, "Write a model as an R model folder.", positional="model"
     ),
+    "signatures fetch": Command("fetch_signatures", settings.Quiet, "Download TR4 and LM22."),
+    "signatures import": Command(
+        "import_signatures",
+        settings.SignatureImport,
+        "Keep TR4 and LM22 from a copy of the authors' files.",
+        positional="folder",
+    ),
 }
 _GROUPS = {
     "discover": "Find cell states and ecotypes, and save them as a model.",
     "recover": "Find a model's states and ecotypes in new data.",
+    "deconvolve": "Take bulk samples apart into their cell types.",
+    "signatures": "Fetch or import the published signature matrices.",
     "models": "List, fetch, import and export models.",
 }
 #: The options that a user looks for first.

@@ -15,7 +15,16 @@ MAX_BYTES = 100_000
 MAX_DEPTH = 10
 _SECTIONS = ("default", "Input", "Output", "Pipeline settings")
 _SKIP = "Pipeline steps to skip"
-INPUTS = ("matrix", "model", "annotation", "fractions", "gene_map", "cluster")
+INPUTS = (
+    "matrix",
+    "model",
+    "annotation",
+    "fractions",
+    "signature",
+    "mixtures",
+    "gene_map",
+    "cluster",
+)
 
 
 class _Loader(yaml.BaseLoader):
@@ -48,7 +57,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
     with reading(path, "YAML"):
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path}: over {MAX_BYTES:,} bytes, so not a configuration file.")
-        content = yaml.load(path.read_text("utf-8-sig"), _Loader)
+        # Given a stream, PyYAML's errors do not quote the line, which may hold a token.
+        with path.open(encoding="utf-8-sig") as file:
+            content = yaml.load(file, _Loader)
     if not isinstance(content, dict):
         raise InputError(f"{path}: expected lines of 'key: value', as in the examples in configs/.")
     return content
@@ -92,7 +103,7 @@ def read_config(path: Path, settings: type[Options]) -> dict[str, Any]:
     for key, value in _entries(read_yaml(path)):
         if key == _SKIP and "quality_filter" in fields:
             options = _filters(path, settings, value) | options
-        elif key.startswith("CIBERSORTx"):
+        elif key.startswith("CIBERSORTx") and key not in known:
             continue
         elif key not in known:
             raise InputError(

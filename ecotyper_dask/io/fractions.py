@@ -1,17 +1,21 @@
 """Tables of cell type fractions, with a row for each sample or spot."""
 
+import os
+import re
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ecotyper_dask.errors import InputError, some
 from ecotyper_dask.io.annotation import join_by_id, load_table
+from ecotyper_dask.io.cibersortx import fractions_file
 from ecotyper_dask.io.names import plain_spelling
 from ecotyper_dask.io.numbers import NumberReader
 
 #: CIBERSORTx's measures of fit, which follow the cell types in its tables.
-_NOT_FRACTIONS = ("pvalue", "correlation", "rmse")
+_NOT_FRACTIONS = re.compile("(tr4|lm22)?(pvalue|correlation|rmse)|absolutescore.*")
 
 
 def read_fractions(
@@ -26,6 +30,8 @@ def read_fractions(
 
     A table that is `shared` by slides with the same barcodes needs a `Sample` column.
     """
+    if isinstance(given, str | os.PathLike) and Path(given).expanduser().is_dir():
+        given = fractions_file(Path(given).expanduser())
     table, name = load_table(given, "fractions")
     sample = next(
         (column for column in table.columns[1:] if plain_spelling(column) == "sample"), None
@@ -47,7 +53,7 @@ def read_fractions(
     joined, numbers = join_by_id(table, name, ids, spare_rows_expected=True), NumberReader(name)
     fractions = pd.DataFrame(index=ids)
     for column, values in joined.items():
-        if plain_spelling(str(column)) not in _NOT_FRACTIONS:
+        if not _NOT_FRACTIONS.fullmatch(plain_spelling(str(column))):
             fractions[column] = numbers.read_column(values)
     numbers.finish()
     if fractions.columns.empty:

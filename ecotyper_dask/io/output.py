@@ -1,5 +1,6 @@
 """The output folder, where nothing is overwritten and nothing stale is left."""
 
+import filecmp
 import json
 import logging
 import os
@@ -14,14 +15,15 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ecotyper_dask.errors import InputError
-from ecotyper_dask.io.atomic import scratch
+from ecotyper_dask.io.atomic import atomically, scratch
 
 log = logging.getLogger(__name__)
 
 RECORD, CHECKPOINTS, PREVIOUS = "run.json", "checkpoints", "previous"
+PURIFIED = "purified"
 _OURS = re.compile(
-    rf"({CHECKPOINTS}|{PREVIOUS}|Ecotypes|model\.zarr|run\.json|report\.html|rank_data\.txt|rank_plot\.\w+"
-    r"|(cophenetic|assignments|samples|coverage)\.tsv|(state|ecotype)_abundances\.txt|Ecotype)",
+    rf"({CHECKPOINTS}|{PREVIOUS}|{PURIFIED}|Ecotypes|model\.zarr|run\.json|report\.html|rank_data\.txt|rank_plot\.\w+"
+    r"|(cophenetic|assignments|samples|coverage|(state_)?fractions|purified_genes)\.tsv|(state|ecotype)_abundances\.txt|Ecotype)",
     re.IGNORECASE,
 )
 
@@ -68,6 +70,35 @@ def refuse_clashes(folder: Path, command: str, inputs: Iterable[Any]) -> None:
                 )
 
 
+def check_file(path: Path, inputs: Iterable[Any]) -> None:
+    """Refuse an output file that could not be written, or that is one of the inputs."""
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder, and --output names a file here, such as out.tsv.")
+    if any(isinstance(own, str | os.PathLike) and _same(own, path) for own in inputs):
+        raise InputError(f"{path}: is an input. Choose another --output.")
+    nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"{path}: cannot write there. Choose another --output.")
+
+
+def _same(one: Any, other: Path) -> bool:
+    return Path(one).expanduser().resolve() == other.resolve()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write. A file in its way that differs is kept under a dated name."""
+    with atomically(path) as new:
+        yield new
+        if path.exists() and path.stat().st_size and not filecmp.cmp(path, new, shallow=False):
+            aside = path.rename(path.with_name(f"{path.name}.{PREVIOUS}-{_now()}"))
+            log.info("The earlier file moves to %s", aside)
+
+
+def _now() -> str:
+    return datetime.now().strftime("%Y-%m-%d_%H-%M-%S.%f")
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Hold the folder for one run. The lock dies with its process, so it never goes stale."""
@@ -93,7 +124,7 @@ class OutputFolder:
 
     def __init__(self, path: Path, record: dict[str, Any]) -> None:
         self.path, self.record = path, record
-        self.aside = path / PREVIOUS / datetime.now().strftime("%Y-%m-%d_%H-%M-%S.%f")
+        self.aside = path / PREVIOUS / _now()
         self.files: list[str] = []
 
     def _earlier_files(self) -> list[str]:

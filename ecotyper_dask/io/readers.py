@@ -8,8 +8,9 @@ from typing import Any
 import pandas as pd
 
 from ecotyper_dask.errors import InputError
-from ecotyper_dask.io import annotated, frames, tenx
+from ecotyper_dask.io import annotated, cibersortx, frames, tenx
 from ecotyper_dask.io.described_text import open_text
+from ecotyper_dask.io.output import PURIFIED
 from ecotyper_dask.io.source import Source, Table
 from ecotyper_dask.settings import Reading
 
@@ -73,6 +74,8 @@ def _open_path(path: Path, layer: str | None) -> Source | Table:
                 " in it."
             )
         return tenx.open_mtx(found[0])
+    if cibersortx.is_hires(path):
+        return cibersortx.without_gaps(open_text(path))
     return reader(path, layer) if reader else open_text(path)
 
 
@@ -115,8 +118,10 @@ def matrices_in(folder: Any) -> dict[str, Any]:
             else "No folder was given."
         )
         raise InputError(f"{given} Point --matrix at a folder with one matrix for each cell type.")
-    found: dict[str, Path] = {}
-    for path in sorted(existing(folder).iterdir()):
+    folder = existing(folder)
+    if found := cibersortx.hires_files(folder):
+        return found
+    for path in sorted((folder / PURIFIED if (folder / PURIFIED).is_dir() else folder).iterdir()):
         name, form = split_name(path)
         if form and not name.startswith((".", "~$")) and found.setdefault(name, path) != path:
             raise InputError(

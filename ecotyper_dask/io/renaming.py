@@ -84,7 +84,7 @@ def why_genes_differ(genes: pd.Index, model_genes: pd.Index) -> str:
     """What kind of names the matrix has, beside the model's, and what to do."""
     ours, theirs = gene_kind(genes), gene_kind(model_genes)
     return (
-        f"Its genes are {ours} ({some(genes, 3)}), and the model's are {theirs} "
+        f"Its genes are {ours} ({some(genes, 3)}), and those wanted are {theirs} "
         f"({some(model_genes, 3)}). If they are other names for them, give --gene-map."
     )
 

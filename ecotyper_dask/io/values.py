@@ -72,6 +72,11 @@ class Scale:
     target: float = 0  #: the total that counts are scaled to
     offset: float = 1  #: added before the logarithm
 
+    @classmethod
+    def of_profiles(cls, facts: Facts) -> "Scale":
+        """Of linear, purified profiles. Those that were floored at 1 need nothing added."""
+        return cls("linear", offset=0 if facts.minimum >= 1 else 1)
+
     def __str__(self) -> str:
         logged = "log2(x + 1)" if self.offset else "log2(x)"
         return {
@@ -100,6 +105,10 @@ class Scale:
         _gather(indptr, indices, x.data, rows, slots, factors, offset, out)
         out[:, genes < 0] = np.nan
         return out
+
+    def linear(self, logged: NDArray[np.float32]) -> NDArray[np.float32]:
+        """What `log2` gave, with the logarithm undone."""
+        return np.maximum(np.exp2(logged, dtype=np.float64) - self.offset, 0).astype(np.float32)
 
 
 def choose_scale(
@@ -130,4 +139,6 @@ def choose_scale(
             kind = "counts" if cells and high > 2 * low else "linear"
     if kind == "counts":
         return Scale(kind, target=1e4 if cells else 1e6)
-    return Scale(kind, offset=0 if purified and kind == "linear" and facts.minimum >= 1 else 1)
+    if kind == "log":
+        return Scale(kind, offset=float(facts.minimum == 0))
+    return Scale.of_profiles(facts) if purified else Scale(kind)

@@ -81,6 +81,8 @@ class Model:
     #: Every cluster of states. Those that passed the permutation test have an `Ecotype`.
     candidates: pd.DataFrame
     provenance: dict[str, Any] = field(default_factory=dict)
+    #: Genes × cell types, with which to estimate their fractions in mixtures.
+    signature: pd.DataFrame | None = None
 
     @property
     def ecotypes(self) -> pd.DataFrame:

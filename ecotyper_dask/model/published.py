@@ -16,9 +16,10 @@ _COMMIT = "83f2ced58642090f80fba2969c464a5fba8691f4"
 _ORIGIN = f"https://raw.githubusercontent.com/digitalcytometry/ecotyper/{_COMMIT}"
 MIRROR = "ECOTYPER_DASK_MIRROR"
 TERMS = (
-    "EcoTyper's models belong to Stanford University, which licenses them for non-commercial use "
-    "only: a commercial entity may not use them, even for research, and using them means accepting "
-    f"the terms at https://github.com/digitalcytometry/ecotyper/blob/{_COMMIT}/LICENSE.md"
+    "EcoTyper's models and signatures belong to Stanford University, and are for non-commercial"
+    " use only: a commercial entity may not use them, even for research, and using them means"
+    " accepting the terms at"
+    f" https://github.com/digitalcytometry/ecotyper/blob/{_COMMIT}/LICENSE.md"
 )
 
 

@@ -15,18 +15,20 @@ from ecotyper_dask.io.digest import digest
 from ecotyper_dask.model.model import CANDIDATE_COLUMNS, CellTypeModel, Model, posneg_names
 
 MARK = "ecotyper-dask-model"
-FORMAT = 1
+FORMAT = 2
 #: The cell types' genes follow each other along `row`, and lower ranks are padded with NaN.
 _DIMENSIONS = {
     "gene": ("row",),
     "usable": ("row",),
     "basis": ("sign", "row", "initial_state"),
     "fold_change": ("row", "initial_state"),
+    "signature_gene": ("signature_row",),
+    "signature": ("signature_row", "signature_cell_type"),
 }
 
 
 def _checksum(description: dict[str, Any], arrays: dict[str, Any]) -> str:
-    return digest(json.dumps(description, sort_keys=True), [arrays[name] for name in _DIMENSIONS])
+    return digest(json.dumps(description, sort_keys=True), list(arrays.values()))
 
 
 def save_model(model: Model, path: Path) -> None:
@@ -56,7 +58,7 @@ def save_model(model: Model, path: Path) -> None:
                 "states": [list(pair) for pair in part.states.items()],
             }
         )
-    description = {
+    description: dict[str, Any] = {
         "format": FORMAT,
         "name": model.name,
         "cell_types": cell_types,
@@ -65,6 +67,10 @@ def save_model(model: Model, path: Path) -> None:
         .to_dict("list"),
         "provenance": json.loads(json.dumps(model.provenance, default=str)),
     }
+    if model.signature is not None:
+        description["signature_cell_types"] = list(model.signature.columns)
+        arrays["signature_gene"] = np.array(list(model.signature.index), np.dtypes.StringDType())
+        arrays["signature"] = np.ascontiguousarray(model.signature, np.float64)
     with atomically(path) as partial:
         attributes = {MARK: description, "checksum": _checksum(description, arrays)}
         root = zarr.create_group(partial, zarr_format=3, attributes=attributes)
@@ -89,7 +95,8 @@ def read_model(path: Path) -> Model:
                 f"{path}: a model of format {description['format']}, and this release reads up to "
                 f"{FORMAT}. Upgrade ecotyper-dask."
             )
-        arrays = {name: root[name][...] for name in _DIMENSIONS}
+        types = description.get("signature_cell_types")
+        arrays = {name: root[name][...] for name in _DIMENSIONS if types or "signature" not in name}
         if _checksum(description, arrays) != root.attrs["checksum"]:
             raise InputError(f"{path}: the model is damaged, as its checksum shows. Copy it again.")
     cell_types = {}
@@ -105,4 +112,8 @@ def read_model(path: Path) -> Model:
         )
     candidates = pd.DataFrame(description["candidates"], columns=CANDIDATE_COLUMNS)
     candidates = candidates.astype({"Score": float, "PValue": float})
-    return Model(description["name"], cell_types, candidates, description["provenance"])
+    signature = None
+    if types:
+        genes = pd.Index(arrays["signature_gene"].tolist(), dtype=object, name="Gene")
+        signature = pd.DataFrame(arrays["signature"], genes, types)
+    return Model(description["name"], cell_types, candidates, description["provenance"], signature)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ecotyper_dask.compiled import kernel, reordering_kernel
+from ecotyper_dask.least_squares import nnls
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
@@ -23,62 +24,6 @@ _MAX_STEPS = 100
 _LAST_STEP = 1e-3
 #: Keeps the float32 Hessian positive definite. It damps steps, and does not move the optimum.
 _RIDGE = 1e-5
-
-
-@kernel
-def _solve_within(gram: Doubles, b: Doubles, free: NDArray[np.intp], work: Doubles) -> None:
-    """Solve gram @ y = b on the `free` indices by Cholesky, leaving y in `work[-1]`."""
-    y = work[-1]
-    for i in range(len(free)):
-        for j in range(i + 1):
-            rest = gram[free[i], free[j]]
-            for k in range(j):
-                rest -= work[i, k] * work[j, k]
-            work[i, j] = rest * work[j, j] if j < i else 1 / np.sqrt(max(rest, 1e-30))
-        rest = b[free[i]]
-        for k in range(i):
-            rest -= work[i, k] * y[k]
-        y[i] = rest * work[i, i]
-    for i in range(len(free) - 1, -1, -1):
-        for k in range(i + 1, len(free)):
-            y[i] -= work[k, i] * y[k]
-        y[i] *= work[i, i]
-
-
-@kernel
-def nnls(gram: Doubles, b: Doubles, x: Doubles, free: NDArray[np.intp], work: Doubles) -> None:
-    """Minimise ½ xᵀ gram x − bᵀx over x ≥ 0 in place, by Lawson and Hanson's active sets.
-
-    `free` (k) and `work` (k + 1 × k) are scratch space.
-    """
-    k, y, entering = len(b), work[-1], -1
-    for _ in range(10 * k):
-        n = 0
-        for j in range(k):
-            if x[j] > 0 or j == entering:
-                free[n] = j
-                n += 1
-        _solve_within(gram, b, free[:n], work)
-        share, leaving = 1.0, -1
-        for i in range(n):
-            if y[i] < 0 and x[free[i]] / (x[free[i]] - y[i]) < share:
-                share, leaving = x[free[i]] / (x[free[i]] - y[i]), free[i]
-        for i in range(n):
-            x[free[i]] = max(x[free[i]] + share * (y[i] - x[free[i]]), 0)
-        entering = -1
-        if leaving >= 0:
-            x[leaving] = 0
-            continue
-        steepest = 1e-9
-        for j in range(k):
-            if x[j] == 0:
-                slope = b[j]
-                for i in range(n):
-                    slope -= gram[j, free[i]] * x[free[i]]
-                if slope > steepest:
-                    steepest, entering = slope, j
-        if entering < 0:
-            return
 
 
 @reordering_kernel

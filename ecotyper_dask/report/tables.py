@@ -4,11 +4,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from ecotyper_dask.io.output import folder_names
+from ecotyper_dask.io.output import PURIFIED, folder_names
 from ecotyper_dask.io.writing import write_matrix, write_table
 from ecotyper_dask.results import (
     Discovery,
     LabelledEcotypes,
+    Purification,
     Recovery,
     Result,
     SlideRecovery,
@@ -43,6 +44,18 @@ def _write_ecotypes(result: Result, folder: Path) -> None:
     write_table(assigned.iloc[order], folder / "ecotype_assignment.txt", key="ID")
 
 
+def _write_by_mixture(table: pd.DataFrame, path: Path) -> None:
+    write_table(table.rename_axis("Mixture").reset_index(), path, r_style=False)
+
+
+def write_purification(found: Purification, folder: Path) -> None:
+    _write_by_mixture(found.fractions, folder / "fractions.tsv")
+    for name, own in folder_names(found.profiles).items():
+        write_matrix(found.profiles[name], folder / PURIFIED / f"{own}.txt")
+    if found.genes is not None:
+        write_table(found.genes.reset_index(), folder / "purified_genes.tsv", r_style=False)
+
+
 def _write_discovery(found: Discovery, folder: Path, folders: dict[str, str]) -> None:
     ranks = [
         (name, own.model.rank, name in found.fixed_ranks) for name, own in found.states.items()
@@ -58,6 +71,8 @@ def _write_discovery(found: Discovery, folder: Path, folders: dict[str, str]) ->
             names="InitialState"
         )
         write_table(table, folder / folders[name] / "state_quality.tsv", r_style=False)
+    if found.purification:
+        write_purification(found.purification, folder)
     found.model.save(folder / "model.zarr")
 
 
@@ -77,6 +92,10 @@ def write_tables(result: Result, folder: Path) -> None:
         _write_ecotypes(result, folder / "Ecotypes")
     if isinstance(result, Recovery):
         write_table(result.coverage.reset_index(), folder / "coverage.tsv", r_style=False)
+        if result.fractions is not None:
+            _write_by_mixture(result.fractions, folder / "fractions.tsv")
+        if result.fractions is not None and not isinstance(result, SlideRecovery):
+            _write_by_mixture(result.state_fractions, folder / "state_fractions.tsv")
         for name, scores in result.z_scores.items():
             write_table(scores.reset_index(), folder / folders[name] / "recovery_z_scores.txt")
     if isinstance(result, Discovery):

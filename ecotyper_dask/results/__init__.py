@@ -1,6 +1,7 @@
 """What the workflows return. Every table and figure is made from these objects alone."""
 
 from ecotyper_dask.results.parts import Layout, SampleEcotypes, States
+from ecotyper_dask.results.purification import Purification
 from ecotyper_dask.results.result import Discovery, LabelledEcotypes, Recovery, Result
 from ecotyper_dask.results.spatial import SlideRecovery, SpatialRecovery
 
@@ -8,6 +9,7 @@ __all__ = [
     "Discovery",
     "LabelledEcotypes",
     "Layout",
+    "Purification",
     "Recovery",
     "Result",
     "SampleEcotypes",

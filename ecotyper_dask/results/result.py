@@ -1,7 +1,7 @@
 """States and ecotypes in one dataset, whether discovered there or recovered."""
 
 import html
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from ecotyper_dask.errors import InputError, some
 from ecotyper_dask.io.names import match
 from ecotyper_dask.model.model import Model
 from ecotyper_dask.results.parts import Layout, SampleEcotypes, States
+from ecotyper_dask.results.purification import Purification
 
 _WHY = ["no gene of the model varies in it", "its top state was filtered out"]
 
@@ -53,6 +54,8 @@ class Result:
     skipped: dict[str, str]  #: the cell types with no states, and why
     ecotypes: SampleEcotypes
     provenance: dict[str, Any]
+    #: Samples or spots × cell types, where they were estimated or given.
+    fractions: pd.DataFrame | None = field(default=None, kw_only=True)
 
     @property
     def noun(self) -> str:
@@ -68,9 +71,9 @@ class Result:
             types = pd.Categorical.from_codes(np.repeat(np.arange(repeats), len(ids)), names)
         state, initial, reason = (_Labels(len(types)) for _ in range(3))
         abundance = np.full(len(types), np.nan, np.float32)
-        absent = [
-            self.skipped.get(name, "not in this cell type's matrix") for name in types.categories
-        ]
+        lacking = "not in this cell type's matrix"
+        lacking = lacking if self.fractions is None else "it has too little of this cell type"
+        absent = [self.skipped.get(name, lacking) for name in types.categories]
         reason.fill(slice(None), types.codes + 1, ["no cell type", *absent])
         if self.layout.excluded is not None:
             codes = np.tile(self.layout.excluded.codes, repeats)
@@ -171,6 +174,7 @@ class Discovery(Result):
     quality: dict[str, pd.DataFrame]  #: each initial state's measures, and why it was dropped
     communities: Communities
     fixed_ranks: frozenset[str]  #: the cell types whose rank the user set
+    purification: Purification | None = None  #: for bulk tissue
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -180,6 +184,18 @@ class Recovery(Result):
     name: str  #: of the data, and of its output folder
     coverage: pd.DataFrame  #: for each cell type of the model, its genes and columns in the data
     z_scores: dict[str, pd.DataFrame]  #: by cell type, if they were asked for
+
+    @property
+    def state_fractions(self) -> pd.DataFrame:
+        """Samples × states: the cell type's fraction times the state's abundance within it."""
+        if self.fractions is None:
+            raise InputError("The recovery has no fractions. Run it with fractions='model'.")
+        parts = [
+            own.abundances.T.mul(self.fractions[name], axis=0).add_prefix(f"{name}_")
+            for name, own in self.states.items()
+            if name in self.fractions
+        ]
+        return pd.concat([self.fractions[[]], *parts], axis=1).reindex(self.fractions.index)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

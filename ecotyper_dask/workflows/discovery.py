@@ -79,6 +79,8 @@ class Search:
     fixed: dict[str, int] = field(default_factory=dict)
     dimensions: dict[str, int] = field(default_factory=dict)
     curves: dict[str, pd.Series] = field(default_factory=dict)
+    signature: pd.DataFrame | None = None
+    purification: results.Purification | None = None
 
     def __post_init__(self) -> None:
         if self.settings.name in published.NAMES:
@@ -228,7 +230,11 @@ class Search:
         ]
         found = results.Discovery(
             Model(
-                self.settings.name or "Discovery", models, communities.candidates, self.run.record
+                self.settings.name or "Discovery",
+                models,
+                communities.candidates,
+                self.run.record,
+                self.signature,
             ),
             layout,
             states,
@@ -239,6 +245,8 @@ class Search:
             {name: own.quality for name, own in fitted.items()},
             communities,
             frozenset(self.fixed),
+            self.purification,
+            fractions=None if self.purification is None else self.purification.fractions,
         )
         if self.settings.name:
             library.register(

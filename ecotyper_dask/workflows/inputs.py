@@ -13,7 +13,10 @@ from numpy.typing import NDArray
 
 from ecotyper_dask.errors import InputError, some
 from ecotyper_dask.io.annotation import Annotation
-from ecotyper_dask.io.names import distinct_genes
+from ecotyper_dask.io.digest import digest
+from ecotyper_dask.io.names import distinct_genes, r_spelling
+from ecotyper_dask.io.renaming import GeneNames, read_map
+from ecotyper_dask.io.source import Source
 from ecotyper_dask.io.store import Store
 from ecotyper_dask.io.values import Scale, choose_scale
 from ecotyper_dask.results import Layout
@@ -41,8 +44,9 @@ def describe_columns(run: Run, columns: pd.DataFrame, name: str) -> tuple[Annota
     settings = run.settings
     annotation = Annotation.of(columns, name, settings.annotation)
     run.note_input("annotation", settings.annotation)
-    bars = [annotation.column(column, "--columns") for column in settings.columns]
-    scale_by = settings.scale_by and annotation.column(settings.scale_by, "--scale-by")
+    bars = [annotation.column(own, "--columns") for own in getattr(settings, "columns", ())]
+    scale_by = getattr(settings, "scale_by", None)
+    scale_by = scale_by and annotation.column(scale_by, "--scale-by")
     groups = annotation.labels(scale_by or None).codes.astype(np.intp)
     layout = Layout(annotation.table, colour_bars=list(dict.fromkeys(bars)))
     layout = exclude(layout, groups < 0, f"no {scale_by} to scale by")
@@ -146,3 +150,23 @@ def genes_of(store: Store, names: pd.Index | None = None) -> pd.Series:
             some(repeated),
         )
     return distinct_genes(names, store.gene_totals)
+
+
+def read_matrix(
+    run: Run, source: Source, groups: Rows, *, cells: bool, wanted: Iterable[str] | None = None
+) -> Matrix:
+    """Stream a source into a store, or only its `wanted` genes. Totals still cover every gene."""
+    gene_map, _ = read_map(getattr(run.settings, "gene_map", None), "--gene-map")
+    if gene_map:
+        run.record["inputs"]["gene map"] = {"fingerprint": digest(gene_map)}
+    genes = [] if wanted is None else list(dict.fromkeys(wanted))
+    if source.columns.index.isin(genes).sum() > len(genes) / 10:
+        raise InputError(f"{source.name}: its columns are genes. Give --transpose.")
+    names = GeneNames(gene_map, frozenset(map(r_spelling, genes)))
+    store = (
+        run.store(source, keep=names.keep, keep_key=digest(gene_map, genes))
+        if genes
+        else run.store(source)
+    )
+    found = genes_of(store, names.rename(store.genes))
+    return Matrix(store, find_scale(run, source.name, [store], cells=cells), found, groups)

@@ -1,4 +1,4 @@
-"""Listing, fetching, importing and exporting models."""
+"""Listing, fetching, importing and exporting models, and the published signatures."""
 
 import os
 from pathlib import Path
@@ -10,7 +10,8 @@ from ecotyper_dask import settings
 from ecotyper_dask.engine.progress import reporting
 from ecotyper_dask.errors import InputError
 from ecotyper_dask.io.config import resolve
-from ecotyper_dask.model import library, published
+from ecotyper_dask.io.readers import existing
+from ecotyper_dask.model import library, published, signatures
 from ecotyper_dask.model.model import Model
 from ecotyper_dask.model.r_folder import write_r_folder
 from ecotyper_dask.model.saved import read_model
@@ -71,3 +72,23 @@ def export_model(model: Any, output: Any = None, **options: Any) -> Path:
     if not found.cell_types:
         raise InputError(f"The model {found.name!r} has no states, so there is nothing to export.")
     return write_r_folder(found, chosen.output.expanduser())
+
+
+def _signature_sizes() -> pd.DataFrame:
+    sizes = {name: signatures.fetch(name).shape for name in signatures.NAMES}
+    return pd.DataFrame.from_dict(sizes, "index", columns=["Genes", "Cell types"])
+
+
+@takes(settings.Quiet)
+def fetch_signatures(**options: Any) -> pd.DataFrame:
+    """Download the published TR4 and LM22 signatures, for non-commercial use."""
+    with reporting(resolve(settings.Quiet, options).quiet):
+        return _signature_sizes()
+
+
+@takes(settings.SignatureImport)
+def import_signatures(folder: Any, **options: Any) -> pd.DataFrame:
+    """Keep TR4 and LM22 from a copy of the authors' `utils/signature_matrices`."""
+    chosen = resolve(settings.SignatureImport, options | {"folder": folder})
+    signatures.import_from(existing(chosen.folder))
+    return _signature_sizes()

@@ -16,8 +16,9 @@ from ecotyper_dask.options import takes
 from ecotyper_dask.states.markers import TOP_MARKERS
 from ecotyper_dask.states.rank import ranks_to_fit
 from ecotyper_dask.workflows import fits, scrna
+from ecotyper_dask.workflows.deconvolve import Bulk
 from ecotyper_dask.workflows.discovery import Search
-from ecotyper_dask.workflows.needs import Need, check_memory, fit_bytes, size_text
+from ecotyper_dask.workflows.needs import check_memory, fit_bytes, size_text
 from ecotyper_dask.workflows.run import start
 
 
@@ -39,7 +40,10 @@ class Plan:
         )
 
 
-def _plan(search: Search, needs: dict[str, Need], client: Any) -> Plan:
+def _plan(search: Search, sizes: dict[str, int], client: Any, *, correlated: bool) -> Plan:
+    if not correlated:
+        search.check_ranks(sizes)
+    needs = {name: search.need(name, n, correlated=correlated) for name, n in sizes.items()}
     options, script = search.settings, ""
     if options.cluster is not None and client is None:
         file = JobFile.read(options.cluster)
@@ -92,11 +96,7 @@ def plan_scrna(
     with start("discover scrna", chosen, client) as run:
         search = Search(run, chosen)
         sizes = scrna.open_cells(search, chosen).drawn_sizes
-        return _plan(
-            search,
-            {name: search.need(name, n, correlated=True) for name, n in sizes.items()},
-            client,
-        )
+        return _plan(search, sizes, client, correlated=True)
 
 
 @takes(settings.PresortedDiscovery)
@@ -113,9 +113,16 @@ def plan_presorted(
             name: len(open_matrix(own, chosen).columns)
             for name, own in matrices_in(chosen.matrix).items()
         }
-        search.check_ranks(sizes)
-        return _plan(
-            search,
-            {name: search.need(name, n, correlated=False) for name, n in sizes.items()},
-            client,
-        )
+        return _plan(search, sizes, client, correlated=False)
+
+
+@takes(settings.BulkDiscovery)
+def plan_bulk(
+    matrix: Any = None, annotation: Any = None, *, client: Any = None, **options: Any
+) -> Plan:
+    """The tasks, memory and core-hours of the fits of `discover_bulk`, with nothing run."""
+    chosen = resolve(settings.BulkDiscovery, options | {"matrix": matrix, "annotation": annotation})
+    with start("discover bulk", chosen, client) as run:
+        bulk = Bulk(run, chosen)
+        sizes = dict.fromkeys(bulk.cell_types, len(bulk.source.columns))
+        return _plan(Search(run, chosen), sizes, client, correlated=False)

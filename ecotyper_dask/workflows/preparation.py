@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -104,16 +105,15 @@ def _prepared(drawn: Drawn, genes: Rows, most: int | None, purified: bool) -> Ar
     return {"z": z, "usable": usable} | depth | {f"about.{k}": v for k, v in small.items()}
 
 
-def prepare(
-    run: Run,
-    settings: Discovery,
-    columns: Columns,
-    drawn_rows: Mapping[str, Rows],
-    skipped: dict[str, str],
-    *,
-    purified: bool,
-) -> dict[str, Prepared]:
-    """Filter genes and standardise. `columns` has every type, and `drawn_rows` those to fit."""
+class Copies(NamedTuple):
+    drawn: dict[str, Drawn]  #: the columns to fit
+    tested: dict[str, Drawn]  #: those in which to look for cell type specific genes
+
+
+def copy_columns(
+    run: Run, settings: Discovery, columns: Columns, drawn_rows: Mapping[str, Rows]
+) -> Copies:
+    """`columns` has every type, and `drawn_rows` those to fit."""
     to_test = {}
     if settings.filter_genes == "cell type specific":
         for name, (matrix, rows) in columns.items():
@@ -129,10 +129,26 @@ def prepare(
         run,
         [(columns[name][0], rows) for name, rows in drawn_rows.items()] + list(to_test.values()),
     )
-    drawn = dict(zip(drawn_rows, copies, strict=False))
+    return Copies(
+        dict(zip(drawn_rows, copies, strict=False)),
+        dict(zip(to_test, copies[len(drawn_rows) :], strict=True)),
+    )
+
+
+def prepare(
+    run: Run,
+    settings: Discovery,
+    columns: Columns,
+    copies: Copies,
+    skipped: dict[str, str],
+    *,
+    purified: bool,
+) -> dict[str, Prepared]:
+    """Filter genes and standardise."""
+    drawn = copies.drawn
     genes = {name: columns[name][0].genes for name in drawn}
-    if to_test and drawn:
-        genes = _specific_genes(run, columns, dict(zip(to_test, copies[len(drawn) :], strict=True)))
+    if copies.tested and drawn:
+        genes = _specific_genes(run, columns, copies.tested)
 
     most = settings.filter_genes if isinstance(settings.filter_genes, int) else None
     for name, own in drawn.items():

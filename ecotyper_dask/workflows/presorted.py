@@ -23,7 +23,7 @@ from ecotyper_dask.workflows import inputs, matrices
 from ecotyper_dask.workflows.discovery import Fitted, Search
 from ecotyper_dask.workflows.fits import Fits
 from ecotyper_dask.workflows.inputs import Matrix, Rows
-from ecotyper_dask.workflows.preparation import Prepared, prepare
+from ecotyper_dask.workflows.preparation import Prepared, copy_columns, prepare
 from ecotyper_dask.workflows.run import Run, start
 from ecotyper_dask.workflows.streaming import Drawn
 
@@ -87,7 +87,8 @@ def discover_in_profiles(
         else:
             columns[name] = matrix, rows
     drawn = {name: rows for name, (_, rows) in columns.items()}
-    prepared = prepare(run, settings, columns, drawn, search.skipped, purified=True)
+    copies = copy_columns(run, settings, columns, drawn)
+    prepared = prepare(run, settings, columns, copies, search.skipped, purified=True)
     prepared = search.with_structure(prepared, by_depth=False)
 
     genes = {name: np.arange(own.shape[1]) for name, own in prepared.items()}

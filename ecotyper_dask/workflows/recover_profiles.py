@@ -4,18 +4,24 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ecotyper_dask import settings
 from ecotyper_dask.io.config import resolve
+from ecotyper_dask.io.fractions import read_fractions
 from ecotyper_dask.io.readers import matrix_name, open_matrix
 from ecotyper_dask.io.renaming import match_cell_types
+from ecotyper_dask.model.model import Model
 from ecotyper_dask.options import takes
 from ecotyper_dask.results import Layout, Recovery
 from ecotyper_dask.states.draw import random_draw
 from ecotyper_dask.workflows import inputs
+from ecotyper_dask.workflows.fractions import estimate_fractions
 from ecotyper_dask.workflows.inputs import Rows
-from ecotyper_dask.workflows.recovery import Projection, open_model
-from ecotyper_dask.workflows.run import start
+from ecotyper_dask.workflows.mixtures import Mixtures
+from ecotyper_dask.workflows.recovery import Projection, fractions_by_cell_type, open_model
+from ecotyper_dask.workflows.references import Reference, open_reference
+from ecotyper_dask.workflows.run import Run, start
 from ecotyper_dask.workflows.samples import recover_ecotypes
 
 #: As in the R program, a smaller subsample means none.
@@ -64,7 +70,7 @@ def recover_scrna(
     return _recover("recover scrna", chosen, client)
 
 
-def _recover(command: str, options: settings.BulkRecovery, client: Any) -> Recovery:
+def _recover(command: str, options: settings.ProfileRecovery, client: Any) -> Recovery:
     with start(command, options, client) as whole:
         source, name = (
             open_matrix(options.matrix, options),
@@ -80,9 +86,16 @@ def _recover(command: str, options: settings.BulkRecovery, client: Any) -> Recov
             )
         projection = Projection(run, options, model, layout.noun)
         projection.enough_columns(source.name, _members(projection, layout, types))
+        reference, fractions = _source_of_fractions(run, options, model, layout)
 
-        data = projection.read(source, groups, cells=types is not None)
+        data = projection.read(source, groups, reference, cells=types is not None)
         layout = inputs.exclude(layout, data.store.totals == 0, "no counts")
+        if reference:
+            rows, ids = np.flatnonzero(inputs.usable(layout)), layout.annotation.index
+            mixtures = Mixtures(run, source.name, data, rows, ids[rows])
+            fractions = estimate_fractions(mixtures, reference).reindex(ids)
+        if fractions is not None:
+            fractions = fractions_by_cell_type(fractions, model, options.cell_type_map)
         layout = _subsample(layout, _members(projection, layout, types), options)
         members = _members(projection, layout, types).values()
         layout = inputs.exclude_small_groups(
@@ -113,9 +126,24 @@ def _recover(command: str, options: settings.BulkRecovery, client: Any) -> Recov
             name,
             coverage,
             projection.z_scores,
+            fractions=fractions,
         )
         run.publish(result)
         return result
+
+
+def _source_of_fractions(
+    run: Run, options: settings.ProfileRecovery, model: Model, layout: Layout
+) -> tuple[Reference | None, pd.DataFrame | None]:
+    """What to estimate fractions with, or else the table of them, if either was asked for."""
+    if not isinstance(options, settings.BulkRecovery) or (
+        options.fractions is None and options.signature is None
+    ):
+        return None, None
+    if reference := open_reference(run, model):
+        return reference, None
+    run.note_input("fractions", options.fractions)
+    return None, read_fractions(options.fractions, layout.annotation.index)
 
 
 def _members(
@@ -133,7 +161,7 @@ def _members(
 
 
 def _subsample(
-    layout: Layout, members: Mapping[str, Rows], options: settings.BulkRecovery
+    layout: Layout, members: Mapping[str, Rows], options: settings.ProfileRecovery
 ) -> Layout:
     if options.subsample < _LEAST_SUBSAMPLE:
         return layout

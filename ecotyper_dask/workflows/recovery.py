@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,8 @@ from ecotyper_dask.engine import checkpoints
 from ecotyper_dask.engine.checkpoints import Arrays
 from ecotyper_dask.errors import InputError
 from ecotyper_dask.io.digest import digest
-from ecotyper_dask.io.names import match, r_spelling
-from ecotyper_dask.io.renaming import GeneNames, read_map, why_genes_differ
+from ecotyper_dask.io.names import match
+from ecotyper_dask.io.renaming import match_cell_types, why_genes_differ
 from ecotyper_dask.io.source import Source
 from ecotyper_dask.model.library import load_model
 from ecotyper_dask.model.model import Model
@@ -25,6 +26,7 @@ from ecotyper_dask.states.draw import HEATMAP_COLUMNS, random_draw
 from ecotyper_dask.states.standardise import Floats
 from ecotyper_dask.workflows import inputs
 from ecotyper_dask.workflows.inputs import Matrix, Rows
+from ecotyper_dask.workflows.references import Reference
 from ecotyper_dask.workflows.run import Run
 from ecotyper_dask.workflows.streaming import Target, gene_moments, project_columns
 
@@ -40,6 +42,12 @@ def open_model(options: settings.Recovery) -> Model:
             f"The model {model.name!r} has no states to recover. Name another with -d."
         )
     return model.with_candidates() if options.candidates else model
+
+
+def fractions_by_cell_type(table: pd.DataFrame, model: Model, given_map: Any) -> pd.DataFrame:
+    """Under the model's names. Columns that match none of its cell types keep theirs."""
+    types = match_cell_types(table.columns, model.cell_types, given_map)
+    return table.T.groupby(lambda name: types.get(name, name), sort=False).sum(min_count=1).T
 
 
 def _contrasts(shared: Path, shuffles: list[int], seed: int, loss: Loss) -> Arrays:
@@ -83,23 +91,16 @@ class Projection:
             "fingerprint": digest(self.model.candidates, [own.basis for own in parts.values()]),
         }
 
-    def read(self, source: Source, groups: Rows, *, cells: bool) -> Matrix:
-        """Stream the model's genes into a store. Totals still cover every gene."""
-        gene_map, _ = read_map(self.settings.gene_map, "--gene-map")
-        if gene_map:
-            self.run.record["inputs"]["gene map"] = {"fingerprint": digest(gene_map)}
-        names = GeneNames(gene_map, frozenset(map(r_spelling, self.genes)))
-        if source.columns.index.isin(self.genes).sum() > len(self.genes) / 10:
-            raise InputError(f"{source.name}: its columns are genes. Give --transpose.")
-        store = self.run.store(
-            source, keep=names.keep, keep_key=checkpoints.key(gene_map, self.genes)
-        )
-        genes = inputs.genes_of(store, names.rename(store.genes))
-        scale = inputs.find_scale(self.run, source.name, [store], cells=cells)
-        self._check_genes(source, names.rename(store.genes[:100]), genes)
-        return Matrix(store, scale, genes, groups)
+    def read(
+        self, source: Source, groups: Rows, reference: Reference | None, *, cells: bool
+    ) -> Matrix:
+        """Stream the genes of the model, and of any signature, into a store."""
+        wanted = [*self.genes, *(reference.genes if reference else ())]
+        data = inputs.read_matrix(self.run, source, groups, cells=cells, wanted=wanted)
+        self._check_genes(source, data.genes)
+        return data
 
-    def _check_genes(self, source: Source, examples: pd.Index, genes: pd.Series) -> None:
+    def _check_genes(self, source: Source, genes: pd.Series) -> None:
         shares = [
             (match(own.genes, genes.index) >= 0).mean() for own in self.model.cell_types.values()
         ]
@@ -107,7 +108,7 @@ class Projection:
             raise InputError(
                 f"{source.name}: has at most {max(shares):.0%} of any cell type's genes, and"
                 f" {self.settings.min_genes:.0%} are needed."
-                f" {why_genes_differ(examples, self.genes)}"
+                f" {why_genes_differ(genes.sort_values().index[:100], self.genes)}"
             )
 
     def enough_columns(self, name: str, rows: Mapping[str, Rows]) -> dict[str, Rows]:

@@ -5,10 +5,11 @@ import os
 import platform
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from datetime import UTC, datetime
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -27,11 +28,13 @@ from ecotyper_dask.io.digest import digest, file_digest
 from ecotyper_dask.io.ingest import GeneChoice, write_store
 from ecotyper_dask.io.source import Source
 from ecotyper_dask.io.store import Store
+from ecotyper_dask.io.writing import write_table
 from ecotyper_dask.results import Result
 from ecotyper_dask.version import __version__
 
 log = logging.getLogger(__name__)
 
+Writer = Callable[[Path], None]
 _LIBRARIES = ("dask", "distributed", "numba", "numpy", "pandas", "scipy", "zarr")
 
 
@@ -60,7 +63,12 @@ class Run:
     """The folder and the cluster start on first use, so that bad input is refused before either."""
 
     def __init__(
-        self, command: str, settings: Any, connection: Connection, stack: ExitStack
+        self,
+        command: str,
+        settings: Any,
+        connection: Connection,
+        stack: ExitStack,
+        one_file: bool = False,
     ) -> None:
         self.settings, self._connection, self._stack = settings, connection, stack
         self._started = time.monotonic()
@@ -73,7 +81,12 @@ class Run:
             "inputs": {},
         }
         self._stores: dict[str, Store] = {}
-        self.output = settings.output.expanduser() if settings.output else None
+        self._inputs = [getattr(settings, name, None) for name in INPUTS]
+        path: Path | None = settings.output and settings.output.expanduser()
+        self.output = None if one_file else path
+        self._file = path if one_file else None
+        if self._file:
+            output.check_file(self._file, self._inputs)
 
     @property
     def capacity(self) -> Capacity:
@@ -88,11 +101,7 @@ class Run:
                 prefix="ecotyper-dask-", dir=shared, ignore_cleanup_errors=True
             )
             return Path(self._stack.enter_context(temporary))
-        output.refuse_clashes(
-            self.output,
-            self.record["command"],
-            [getattr(self.settings, name, None) for name in INPUTS],
-        )
+        output.refuse_clashes(self.output, self.record["command"], self._inputs)
         self._stack.enter_context(output.locked(self.output))
         return self.output / output.CHECKPOINTS
 
@@ -107,6 +116,12 @@ class Run:
         inner._stores = self._stores
         return inner
 
+    def with_settings(self, **changes: Any) -> "Run":
+        """This run, for a second input to which some options do not apply."""
+        _, other = self.engine, copy(self)
+        other.settings = self.settings.model_copy(update=changes)
+        return other
+
     def note_input(self, role: str, table: Any) -> None:
         """Fingerprint a table that the user gave."""
         if isinstance(table, pd.DataFrame):
@@ -120,13 +135,14 @@ class Run:
     def store(
         self,
         source: Source,
-        role: str = "matrix",
+        role: str | None = "matrix",
         keep: GeneChoice | None = None,
         keep_key: Any = None,
     ) -> Store:
         """The source as a store: itself if it is one, or else a checkpoint."""
         folder, _ = self.folder, self.capacity  # A cluster that cannot be had is refused first.
-        self.record["inputs"][role] = {"name": source.name, "fingerprint": source.fingerprint}
+        if role:
+            self.record["inputs"][role] = {"name": source.name, "fingerprint": source.fingerprint}
         key = checkpoints.key(source.fingerprint, keep_key)
         if source.store is not None:
             return Store(source.store.resolve(), key)
@@ -140,28 +156,42 @@ class Run:
             write_store(source, path, keep=keep, advance=progress.advance)
         return self._stores.setdefault(key, Store(path.resolve(), key))
 
-    def publish(self, result: Result) -> None:
+    def write(self, tables: Writer, figures: Writer | None = None) -> None:
         """Write the tables, and only then the figures, so that a failed figure loses nothing."""
-        from ecotyper_dask.report.tables import write_tables
-
-        self.record["skipped"] = result.skipped
         self.record["seconds"] = round(time.monotonic() - self._started, 1)
         if self.output is None:
             return
         folder = output.OutputFolder(self.folder.parent, self.record)
         with folder.adding() as stage:
-            write_tables(result, stage)
-        if self.settings.figures:
-            from ecotyper_dask.report.figures import write_figures
-
+            tables(stage)
+        if figures and self.settings.figures:
             log.info("Drawing the figures")
             with folder.adding() as stage:
-                write_figures(result, stage)
+                figures(stage)
         log.info("The results are in %s", self.output)
+
+    def publish(self, result: Result) -> None:
+        from ecotyper_dask.report.tables import write_tables
+
+        def figures(folder: Path) -> None:
+            from ecotyper_dask.report.figures import write_figures
+
+            write_figures(result, folder)
+
+        self.record["skipped"] = result.skipped
+        self.write(partial(write_tables, result), figures)
+
+    def publish_table(self, table: pd.DataFrame) -> pd.DataFrame:
+        """For a command whose output is one file."""
+        if self._file:
+            with output.replacing(self._file) as new:
+                write_table(table.reset_index(), new, r_style=False)
+            log.info("The result is in %s", self._file)
+        return table
 
 
 @contextmanager
-def start(command: str, settings: Any, client: Any) -> Iterator[Run]:
+def start(command: str, settings: Any, client: Any, *, one_file: bool = False) -> Iterator[Run]:
     # Tasks are the unit of parallel work, so each gets one BLAS thread.
     with reporting(settings.quiet), threadpool_limits(1, "blas"), ExitStack() as stack:
-        yield Run(command, settings, Connection(settings, client, stack), stack)
+        yield Run(command, settings, Connection(settings, client, stack), stack, one_file)

@@ -16,12 +16,12 @@ from ecotyper_dask.results import Discovery, Layout, States
 from ecotyper_dask.settings import ScrnaDiscovery
 from ecotyper_dask.states.draw import MIN_CELLS, generator, spread_draw
 from ecotyper_dask.states.markers import fold_changes, top_markers
-from ecotyper_dask.workflows import inputs, matrices
+from ecotyper_dask.workflows import cell_signature, inputs, matrices
 from ecotyper_dask.workflows.discovery import Fitted, Search
 from ecotyper_dask.workflows.fits import Fits
 from ecotyper_dask.workflows.inputs import Matrix, Rows
 from ecotyper_dask.workflows.needs import check_disk
-from ecotyper_dask.workflows.preparation import Prepared, prepare, standardised
+from ecotyper_dask.workflows.preparation import Prepared, copy_columns, prepare, standardised
 from ecotyper_dask.workflows.run import Run, start
 from ecotyper_dask.workflows.streaming import Target, project_columns
 
@@ -43,7 +43,10 @@ def discover_scrna(
         cells = inputs.cells_by_type(layout)
         drawn = _draw(search, settings, layout, cells, data.groups)
         columns = {name: (data, rows) for name, rows in cells.items()}
-        prepared = prepare(run, settings, columns, drawn, search.skipped, purified=False)
+        copies = copy_columns(run, settings, columns, drawn)
+        if not cell_signature.why_none(data, len(drawn)):
+            search.signature = cell_signature.build_signature(run, data, copies.drawn)
+        prepared = prepare(run, settings, columns, copies, search.skipped, purified=False)
         prepared = search.with_structure(prepared, by_depth=True)
 
         sweep = Fits(run, matrices.correlations(run, prepared), settings.restarts)
@@ -96,11 +99,8 @@ def _read_cells(search: Search, settings: ScrnaDiscovery) -> tuple[Matrix, Layou
     needs = {name: search.need(name, n, correlated=True) for name, n in sizes.items()}
     search.check_needs(needs)
     check_disk(list(needs.values()), run.folder)
-    store = run.store(source)
-    scale = inputs.find_scale(run, source.name, [store], cells=True)
-    return Matrix(store, scale, inputs.genes_of(store), groups), inputs.exclude(
-        layout, store.totals == 0, "no counts"
-    )
+    data = inputs.read_matrix(run, source, groups, cells=True)
+    return data, inputs.exclude(layout, data.store.totals == 0, "no counts")
 
 
 def _draw(

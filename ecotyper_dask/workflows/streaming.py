@@ -20,7 +20,7 @@ from ecotyper_dask.workflows.run import Run
 
 
 @dataclass(frozen=True)
-class _Span:
+class Span:
     """One task's columns. `rows` has, for each set of columns, those that fall within it."""
 
     store: Store
@@ -32,14 +32,18 @@ class _Span:
     def read(self) -> Block:
         return self.store.read(slice(self.start, self.start + len(self.groups)))
 
+    def columns(self, number: int) -> Rows:
+        """The positions in the store of one set's columns."""
+        return self.start + self.rows[number]
 
-def _spans(run: Run, matrix: Matrix, sets: Sequence[Rows]) -> Iterator[_Span]:
+
+def spans(run: Run, matrix: Matrix, sets: Sequence[Rows]) -> Iterator[Span]:
     for span in matrix.store.spans(run.settings.chunk_size, run.capacity.threads):
         rows = tuple(
             own[slice(*np.searchsorted(own, [span.start, span.stop]))] - span.start for own in sets
         )
         if any(map(len, rows)):
-            yield _Span(matrix.store, matrix.scale, span.start, matrix.groups[span], rows)
+            yield Span(matrix.store, matrix.scale, span.start, matrix.groups[span], rows)
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ class Drawn:
         return Block.join(blocks)
 
 
-def _drawn(span: _Span) -> Arrays:
+def _drawn(span: Span) -> Arrays:
     block, arrays = span.read(), Arrays()
     for number, rows in enumerate(span.rows):
         if len(rows):
@@ -82,18 +86,18 @@ def _drawn(span: _Span) -> Arrays:
 
 def gather(run: Run, wanted: Sequence[tuple[Matrix, Rows]]) -> list[Drawn]:
     """Copy out sets of columns, reading each store once."""
-    spans: list[_Span] = []
+    every: list[Span] = []
     places = {}
     for matrix in {id(matrix): matrix for matrix, _ in wanted}.values():
         own = [i for i, (other, _) in enumerate(wanted) if other is matrix]
-        new = list(_spans(run, matrix, [wanted[i][1] for i in own]))
+        new = list(spans(run, matrix, [wanted[i][1] for i in own]))
         for number, i in enumerate(own):
             places[i] = (
                 number,
-                [len(spans) + at for at, span in enumerate(new) if len(span.rows[number])],
+                [len(every) + at for at, span in enumerate(new) if len(span.rows[number])],
             )
-        spans += new
-    pieces = run.engine.save("Drawing columns", _drawn, [(span,) for span in spans])
+        every += new
+    pieces = run.engine.save("Drawing columns", _drawn, [(span,) for span in every])
     return [
         Drawn(
             tuple(pieces[at] for at in places[i][1]),
@@ -108,7 +112,7 @@ def gather(run: Run, wanted: Sequence[tuple[Matrix, Rows]]) -> list[Drawn]:
     ]
 
 
-def _summed(span: _Span, shared: Path) -> Arrays:
+def _summed(span: Span, shared: Path) -> Arrays:
     block, found = span.read(), Arrays()
     for number, rows in enumerate(span.rows):
         if len(rows):
@@ -126,7 +130,7 @@ def gene_moments(
 ) -> dict[str, Moments]:
     """For each cell type, the moments of its genes over its columns."""
     shared = run.engine.share({f"{number}.genes": genes[name] for number, name in enumerate(rows)})
-    jobs = [(span, shared) for span in _spans(run, matrix, list(rows.values()))]
+    jobs = [(span, shared) for span in spans(run, matrix, list(rows.values()))]
     sums = [np.zeros((3, matrix.groups.max() + 1, len(genes[name]))) for name in rows]
     for piece in map(checkpoints.load, run.engine.save("Measuring genes", _summed, jobs)):
         for number, own in enumerate(sums):
@@ -152,7 +156,7 @@ class Projected(NamedTuple):
     shown: Floats  #: columns × genes
 
 
-def _projected(span: _Span, shared: Path, loss: Loss) -> Arrays:
+def _projected(span: Span, shared: Path, loss: Loss) -> Arrays:
     block, found = span.read(), Arrays()
     for number, rows in enumerate(span.rows):
         if len(rows):
@@ -160,7 +164,7 @@ def _projected(span: _Span, shared: Path, loss: Loss) -> Arrays:
             x = span.scale.log2(block, own["genes"], rows)
             z = Moments(own["mean"], own["inverse_sd"]).standardise(x, span.groups[rows])
             found[f"{number}.abundances"] = project(own["basis"], z, loss)
-            found[f"{number}.shown"] = z[np.isin(span.start + rows, own["shown"])]
+            found[f"{number}.shown"] = z[np.isin(span.columns(number), own["shown"])]
     return found
 
 
@@ -177,9 +181,7 @@ def project_columns(
         }
         arrays |= {f"{number}.{name}": values for name, values in parts.items()}
     shared = run.engine.share(arrays)
-    jobs = [
-        (span, shared, loss) for span in _spans(run, matrix, [t.rows for t in targets.values()])
-    ]
+    jobs = [(span, shared, loss) for span in spans(run, matrix, [t.rows for t in targets.values()])]
     pieces = [checkpoints.load(path) for path in run.engine.save("Labelling", _projected, jobs)]
 
     def joined(key: str) -> Floats:

@@ -1,7 +1,7 @@
 """Recovery in Visium spots."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,6 @@ from ecotyper_dask.io.config import resolve
 from ecotyper_dask.io.fractions import read_fractions
 from ecotyper_dask.io.names import match, plain_spelling
 from ecotyper_dask.io.output import safe_name
-from ecotyper_dask.io.renaming import match_cell_types
 from ecotyper_dask.io.slides import Slide, open_slides
 from ecotyper_dask.model.model import Model
 from ecotyper_dask.options import takes
@@ -22,7 +21,10 @@ from ecotyper_dask.results import Layout, SampleEcotypes, SlideRecovery, Spatial
 from ecotyper_dask.results.spatial import SPOT_COLUMNS
 from ecotyper_dask.settings import VisiumRecovery
 from ecotyper_dask.workflows import inputs
-from ecotyper_dask.workflows.recovery import Projection, open_model
+from ecotyper_dask.workflows.fractions import estimate_fractions
+from ecotyper_dask.workflows.mixtures import Mixtures
+from ecotyper_dask.workflows.recovery import Projection, fractions_by_cell_type, open_model
+from ecotyper_dask.workflows.references import Reference, open_reference
 from ecotyper_dask.workflows.run import Run, start
 from ecotyper_dask.workflows.samples import recoverable_members, without_ecotypes
 
@@ -41,7 +43,8 @@ def recover_visium(
     """Map a model's states and ecotypes on Visium slides.
 
     `matrix` is a Space Ranger folder or AnnData, or a list of them. `fractions` is a path or a
-    DataFrame with each spot's cell type fractions, or a list with one for each slide.
+    DataFrame with each spot's cell type fractions, or a list with one for each slide. Without it,
+    they are estimated.
     """
     settings = resolve(
         VisiumRecovery, options | {"matrix": matrix, "model": model, "fractions": fractions}
@@ -51,33 +54,19 @@ def recover_visium(
             _named(open_slides(settings.matrix, settings, settings.sample), settings),
             open_model(settings),
         )
-        given = _fractions_for(slides, settings)
-        shared = (
-            len(set(map(id, given))) < len(given)
-            and pd.Index(
-                np.concatenate([own.geometry.spots.index for own in slides])
-            ).has_duplicates
+        runs = [whole.within(slide.name) for slide in slides]
+        references = [open_reference(run, found, spots=True) for run in runs]
+        if references[0]:
+            _background(references[0].cell_types, settings)
+        tables = [None] * len(slides) if references[0] else _given_fractions(runs, slides, found)
+        return SpatialRecovery(
+            {
+                slide.name: _recover_slide(run, settings, found, slide, reference, table)
+                for run, slide, reference, table in zip(
+                    runs, slides, references, tables, strict=True
+                )
+            }
         )
-        tables = [
-            _by_cell_type(
-                read_fractions(
-                    table,
-                    slide.geometry.spots.index,
-                    slide.name,
-                    [own.name for own in slides],
-                    shared=shared,
-                ),
-                found,
-                settings,
-            )
-            for slide, table in zip(slides, given, strict=True)
-        ]
-        results = {}
-        for slide, table, file in zip(slides, tables, given, strict=True):
-            run = whole.within(slide.name)
-            run.note_input("fractions", file)
-            results[slide.name] = _recover_slide(run, settings, found, slide, table)
-        return SpatialRecovery(results)
 
 
 def _named(slides: list[Slide], settings: VisiumRecovery) -> list[Slide]:
@@ -92,47 +81,57 @@ def _named(slides: list[Slide], settings: VisiumRecovery) -> list[Slide]:
     return slides
 
 
-def _fractions_for(slides: list[Slide], settings: VisiumRecovery) -> list[Any]:
+def _given_fractions(runs: list[Run], slides: list[Slide], model: Model) -> list[Any]:
+    """Each slide's table, under the model's names."""
+    settings, names = runs[0].settings, [slide.name for slide in slides]
     given = (
         settings.fractions if isinstance(settings.fractions, list | tuple) else [settings.fractions]
     )
-    if given[0] is None:
-        raise InputError("Spots need cell type fractions. Give a table of them with --fractions.")
     if len(given) not in (1, len(slides)):
         raise InputError(
             f"There are {len(given)} --fractions for {len(slides)} slides. Give one, or one for"
             " each."
         )
-    return list(given) * (len(slides) // len(given))
+    given = list(given) * (len(slides) // len(given))
+    barcodes = pd.Index(np.concatenate([own.geometry.spots.index for own in slides]))
+    shared, tables = len(set(map(id, given))) < len(given) and barcodes.has_duplicates, []
+    for run, slide, file in zip(runs, slides, given, strict=True):
+        table = read_fractions(file, slide.geometry.spots.index, slide.name, names, shared=shared)
+        run.note_input("fractions", file)
+        tables.append(_with_background(table, model, settings))
+    return tables
 
 
-def _by_cell_type(table: pd.DataFrame, model: Model, settings: VisiumRecovery) -> pd.DataFrame:
-    """Under the model's names, with the background cell type as `Malignant`."""
-    types = match_cell_types(table.columns, model.cell_types, settings.cell_type_map)
-    fractions = pd.DataFrame(
-        {
-            name: table[[c for c in types if types[c] == name]].sum(axis=1, min_count=1)
-            for name in dict.fromkeys(types.values())
-        }
-    )
-    known = fractions.join(table.drop(columns=fractions.columns, errors="ignore"))
-    (at,) = match([settings.background], known.columns, plain_spelling)
+def _background(cell_types: Iterable[str], settings: VisiumRecovery) -> str | None:
+    names = list(dict.fromkeys(cell_types))
+    (at,) = match([settings.background], names, plain_spelling)
     if at < 0 and "background" in settings.model_fields_set:
         raise InputError(
             f"--background: the fractions have no {settings.background!r}."
-            f" {nearest(settings.background, known)}"
+            f" {nearest(settings.background, names)}"
         )
-    if at < 0:
+    return names[at] if at >= 0 else None
+
+
+def _with_background(table: pd.DataFrame, model: Model, settings: VisiumRecovery) -> pd.DataFrame:
+    """Under the model's names, and with the background cell type again in the column None."""
+    fractions = fractions_by_cell_type(table, model, settings.cell_type_map)
+    known = fractions.join(table.drop(columns=fractions.columns, errors="ignore"))
+    if (name := _background(known.columns, settings)) is None:
         log.info(
             "The fractions have no %s, so Malignant is missing (--background)", settings.background
         )
-    # None is no cell type's name, so the column cannot clash with one.
-    fractions[None] = known.iloc[:, at] if at >= 0 else np.nan
+    fractions[None] = np.nan if name is None else known[name]
     return fractions
 
 
 def _recover_slide(
-    run: Run, settings: VisiumRecovery, model: Model, slide: Slide, fractions: pd.DataFrame
+    run: Run,
+    settings: VisiumRecovery,
+    model: Model,
+    slide: Slide,
+    reference: Reference | None,
+    fractions: pd.DataFrame,
 ) -> SlideRecovery:
     source, projection = slide.source, Projection(run, settings, model, "spots")
     _, layout, own_groups = inputs.describe_columns(
@@ -140,7 +139,7 @@ def _recover_slide(
     )
     groups = np.full(len(source.columns), -1)
     groups[slide.rows] = own_groups
-    data = projection.read(source, groups, cells=True)
+    data = projection.read(source, groups, reference, cells=True)
     layout = inputs.exclude(
         replace(layout, noun="spots"), data.store.totals[slide.rows] == 0, "no counts"
     )
@@ -152,6 +151,11 @@ def _recover_slide(
     layout = inputs.exclude_small_groups(
         layout, own_groups, every, settings.min_columns, settings.scale_by
     )
+    if reference:
+        usable, ids = inputs.usable(layout), layout.annotation.index
+        mixtures = Mixtures(run, source.name, data, slide.rows[usable], ids[usable])
+        estimated = estimate_fractions(mixtures, reference).reindex(ids)
+        fractions = _with_background(estimated, model, settings)
 
     projection.skipped |= {
         name: "the fractions lack it" for name in model.cell_types if name not in fractions
@@ -175,6 +179,7 @@ def _recover_slide(
         slide.geometry,
         state_table,
         ecotype_table,
+        fractions=fractions.drop(columns=[None]),
     )
     run.publish(result)
     return result

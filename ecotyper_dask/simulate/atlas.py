@@ -156,6 +156,68 @@ class Atlas:
         counts = sparse.vstack(list(self.blocks()), format="csr")
         return AnnData(counts, obs=self.obs.copy(), var=pd.DataFrame(index=self.gene_names))
 
+    def _mixed(
+        self, ecotype: NDArray[Any], ids: list[str], molecules: int, rng: np.random.Generator
+    ) -> tuple[NDArray[np.int64], pd.DataFrame]:
+        """Counts of mixtures whose cell types favour an ecotype's states, and their fractions."""
+        levels = np.array([np.bincount(own, minlength=self.genes) for own in self._tables]) / _TABLE
+        fractions = rng.dirichlet(np.full(self.cell_types, 3), len(ids))
+        states = rng.dirichlet(np.ones(self.states), fractions.shape) * (1 - self.dominance)
+        states[np.arange(len(ids)), :, ecotype] += self.dominance
+        counts = rng.poisson(
+            molecules * (fractions[..., None] * states).reshape(len(ids), -1) @ levels
+        )
+        return counts, pd.DataFrame(fractions, ids, self.obs["CellType"].cat.categories)
+
+    def bulk(self, samples: int = 200) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """A bulk cohort of the same biology: counts (genes × samples) and its annotation.
+
+        Patients of the first ecotype die at three times the rate of the others.
+        """
+        rng, ids = (
+            np.random.default_rng([self.seed, 3, self.cohort]),
+            [f"Patient{i + 1:04d}" for i in range(samples)],
+        )
+        ecotype = rng.integers(self.states, size=samples)
+        counts, _ = self._mixed(ecotype, ids, 1_000_000, rng)
+        death, end = rng.exponential(np.where(ecotype, 1800, 600)), rng.uniform(365, 3650, samples)
+        annotation = {
+            "TrueEcotype": [f"TE{i + 1}" for i in ecotype],
+            "Age": rng.integers(40, 85, samples),
+            "OS_Time": np.ceil(np.minimum(death, end)),
+            "OS_Status": (death <= end).astype(int),
+        }
+        return pd.DataFrame(counts.T, self.gene_names, ids), pd.DataFrame(
+            annotation, pd.Index(ids, name="ID")
+        )
+
+    def slide(self, side: int = 30) -> tuple[Any, pd.DataFrame]:
+        """A Visium slide of the same biology as AnnData, and its spots' fractions.
+
+        Each ecotype fills one sector of the slide.
+        """
+        from anndata import AnnData
+
+        rng = np.random.default_rng([self.seed, 4, self.cohort])
+        row, place = np.divmod(np.arange(side**2), side)
+        turn = np.arctan2(row - side / 2, place - side / 2) / (2 * np.pi) % 1
+        ecotype, ids = (
+            (turn * self.states).astype(int),
+            [f"Spot{i + 1:05d}" for i in range(side**2)],
+        )
+        counts, fractions = self._mixed(ecotype, ids, 8000, rng)
+        obs = {
+            "array_row": row,
+            "array_col": 2 * place + row % 2,
+            "TrueEcotype": [f"TE{i + 1}" for i in ecotype],
+        }
+        spots = AnnData(
+            sparse.csr_matrix(counts, dtype=np.float32),
+            pd.DataFrame(obs, ids),
+            pd.DataFrame(index=self.gene_names),
+        )
+        return spots, fractions
+
     def write(self, path: str | os.PathLike[str]) -> Path:
         """Stream the atlas into a new store, however large it is."""
         path = Path(path)

@@ -1,0 +1,1 @@
+"""From bulk tissue to each cell type's fraction and expression."""

@@ -1,0 +1,50 @@
+"""The published signatures TR4 and LM22, kept beside the named models."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+from filelock import FileLock
+
+from ecotyper_dask.errors import InputError
+from ecotyper_dask.io.atomic import atomically
+from ecotyper_dask.io.digest import file_digest
+from ecotyper_dask.io.signature import read_signature
+from ecotyper_dask.model import published
+from ecotyper_dask.settings import home
+
+NAMES = ("TR4", "LM22")
+_FOLDER = "utils/signature_matrices"
+
+
+def path_of(name: str) -> Path:
+    return home() / "signatures" / _FOLDER / name / name
+
+
+def fetch(name: str) -> pd.DataFrame:
+    """A published signature, downloaded unless it is here already."""
+    if not path_of(name).exists():
+        with FileLock(home() / "download.lock"):
+            advice = (
+                "With no internet here, run `ecotyper-dask signatures fetch` on a login node that"
+                f" shares {home()}, or copy the authors' folder {_FOLDER} here and run"
+                " `ecotyper-dask signatures import` on it."
+            )
+            published.download(_FOLDER, home() / "signatures", advice)
+    return read_signature(path_of(name))
+
+
+def import_from(folder: Path) -> None:
+    """Keep copies from the authors' repository, or from the folder in it that holds them."""
+    places = [folder / within for within in ("", "signature_matrices", _FOLDER)]
+    for name in NAMES:
+        found = next((file for own in places if (file := own / name / name).is_file()), None)
+        if found is None:
+            raise InputError(f"{folder}: holds no {name}/{name}. Name the authors' {_FOLDER}.")
+        if file_digest(found) not in published.checksums(f"{_FOLDER}/{name}").values():
+            raise InputError(
+                f"{found}: is not the published {name}, as its checksum shows. Copy it again, or"
+                " give it with --signature."
+            )
+        with atomically(path_of(name)) as partial:
+            shutil.copyfile(found, partial)
