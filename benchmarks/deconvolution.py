@@ -11,8 +11,16 @@ from scipy import sparse
 import ecotyper_dask as ed
 from ecotyper_dask.deconvolution.fractions import FIT_COLUMNS
 
-import mixing
 from harness import OURS, THREADS, WORK, data, fresh, run_parts, timed
+from mixing import (
+    LM22,
+    LUNG_FRACTIONS,
+    REAL_CELLS,
+    blood_lineages,
+    plain_fractions,
+    pseudo_bulks,
+    state_agreement,
+)
 
 QUIET = {"quiet": True, "figures": False}
 
@@ -29,15 +37,15 @@ def whole(*words):
 
 
 def fractions():
-    path, signature = "public/bulk_crc_tcga/counts.tsv.gz", read(mixing.LM22)
-    words = ["-m", data() / path, "--signature", data() / mixing.LM22, "--permutations", 0]
+    path, signature = "public/bulk_crc_tcga/counts.tsv.gz", read(LM22)
+    words = ["-m", data() / path, "--signature", data() / LM22, "--permutations", 0]
     own = whole("deconvolve", "fractions", *words)
     ours = pd.read_csv(WORK / "ours1/out", sep="\t", index_col=0).drop(columns=FIT_COLUMNS)
     signature, x = (side.to_numpy(float) for side in signature.align(read(path), "inner", axis=0))
 
     def loop(tolerance, order=slice(None)):
         with ThreadPoolExecutor(THREADS) as pool:  # libsvm releases the GIL.
-            fit = mixing.plain_fractions
+            fit = plain_fractions
             return np.array(
                 list(pool.map(lambda y: fit(signature[order], y, tolerance), x[order].T))
             )
@@ -56,7 +64,7 @@ def fractions():
 
 
 def _purify(samples):
-    real = read(mixing.LUNG_FRACTIONS).sample(samples, replace=samples > 250, random_state=0)
+    real = read(LUNG_FRACTIONS).sample(samples, replace=samples > 250, random_state=0)
     real.index = [f"S{i}" for i in range(samples)]
     cohort = ed.Cohort(genes=20_000, given_fractions=real, seed=7)
     anndata.AnnData(cohort.expression.T).write_h5ad(WORK / "bulk.h5ad")
@@ -101,14 +109,14 @@ def blood():
         table = ed.deconvolve_fractions(
             bulk, signature, method=method, batch_correction=mode, quiet=True
         )
-        found = mixing.blood_lineages(table)[truth.columns]
+        found = blood_lineages(table)[truth.columns]
         each = found.corrwith(truth).round(2).to_dict()
         print(f"{name}, {method}, {mode}: r {found.stack().corr(truth.stack()):.2f}; {each}")
 
 
 def _cohorts(seed, **shape):
     yield ed.Cohort(seed=seed, **shape)
-    yield ed.Cohort(seed=seed, given_fractions=read(mixing.LUNG_FRACTIONS), genes=6000, **shape)
+    yield ed.Cohort(seed=seed, given_fractions=read(LUNG_FRACTIONS), genes=6000, **shape)
 
 
 def planted():
@@ -116,7 +124,7 @@ def planted():
         found = ed.discover_bulk(
             cohort.expression, signature=cohort.signature, restarts=16, **QUIET
         )
-        ari, common = mixing.state_agreement(found, cohort), cohort.fractions.mean() > 0.05
+        ari, common = state_agreement(found, cohort), cohort.fractions.mean() > 0.05
         print(
             f"{len(ari)} types: ARI {ari[common].min():.2f}–{ari[common].max():.2f} above 5%, and"
             f" {ari[~common].round(2).tolist()} below; {found.model.members.nunique()} ecotypes",
@@ -132,15 +140,15 @@ def independent():
     print(f"Simulated: an ecotype in {sum(counts[::2])} and {sum(counts[1::2])} of 30", flush=True)
     counts = []
     for seed in range(100, 120):
-        mixed = mixing.pseudo_bulks(data(), "sc_breast_wu/wu_CID4465.h5ad", seed=seed)
+        mixed = pseudo_bulks(data(), "sc_breast_wu/wu_CID4465.h5ad", seed=seed)
         found = ed.discover_bulk(mixed.expression, fractions=mixed.fractions, **few)
         counts.append(len(found.model.ecotypes) > 0)
     print(f"Real cells: an ecotype in {sum(counts)} of {len(counts)}", flush=True)
 
 
 def real_cells():
-    for file in mixing.REAL_CELLS:
-        mixed = mixing.pseudo_bulks(data(), file, seed=1)
+    for file in REAL_CELLS:
+        mixed = pseudo_bulks(data(), file, seed=1)
         found = ed.deconvolve_purify(mixed.expression, mixed.fractions, quiet=True)
         print(file, mixed.accuracy(found).round(2), sep="\n")
 

@@ -232,8 +232,8 @@ class Estimating(GeneMap):
     )
     batch_correction: Literal["none", "B", "S"] | None = option(
         None,
-        "Adjust the mixtures (B) or the signature (S). By default: B for spots, S for a model's "
-        "signature, by --expression-type for the two tiers, and otherwise none.",
+        "Adjust the mixtures (B) or the signature (S). By default: B for spots, S for a single-cell"
+        " model, by --expression-type for the two tiers, and otherwise none.",
     )
     expression_type: Literal["RNA-seq", "Affymetrix", "Other"] = option(
         "RNA-seq", "The platform of bulk samples.", yaml=("Expression type",)

@@ -246,3 +246,18 @@ def test_a_file_in_the_way_is_kept(cohort, tmp_path):
         fractions_of(cohort.expression, cohort.signature, output=tmp_path / "f.tsv")
     (kept,) = tmp_path.glob("f.tsv.previous-*")
     assert kept.read_text() == "mine" and len(read(tmp_path / "f.tsv")) == 60
+
+
+def test_a_column_of_purity_leaves_the_rest_to_other_cells(cohort):
+    purity = cohort.fractions[["Type01"]].reset_index(names="Sample").rename_axis("").reset_index()
+    alone = ed.deconvolve_purify(cohort.expression, purity, quiet=True).genes.index
+    own = cohort.signature.idxmax(axis=1)
+    assert own[own == "Type01"].index.isin(alone).mean() > 0.7
+    assert own[own != "Type01"].index.isin(alone).mean() < 0.02
+
+
+def test_naturally_logged_spots_give_the_fractions_of_their_counts(found, atlas):
+    spots = atlas.slide(side=5)[0]
+    expected = fractions_of(spots, found.model, spots=True)
+    spots.X = spots.X.multiply(1e4 / spots.X.sum(axis=1)).tocsr().log1p()
+    np.testing.assert_allclose(fractions_of(spots, found.model, spots=True), expected, atol=1e-4)

@@ -11,7 +11,7 @@ import pandas as pd
 from ecotyper_dask.errors import InputError, some
 from ecotyper_dask.io.annotation import join_by_id, load_table
 from ecotyper_dask.io.cibersortx import fractions_file
-from ecotyper_dask.io.names import plain_spelling
+from ecotyper_dask.io.names import match, plain_spelling
 from ecotyper_dask.io.numbers import NumberReader
 
 #: CIBERSORTx's measures of fit, which follow the cell types in its tables.
@@ -41,7 +41,12 @@ def read_fractions(
             f"{name}: the slides share barcodes. Add a Sample column with their names, or give"
             " --fractions once for each."
         )
-    if sample is not None:
+    if sample is not None and slide is None:  # In bulk tissue, it names the rows if anything.
+        named = (match(ids, table[sample].astype(str).unique()) >= 0).any() and table[
+            sample
+        ].is_unique
+        table = table.set_index(sample).reset_index(drop=not named)
+    elif sample is not None:
         labels = table.pop(sample).astype(str)
         if labels.nunique() > 1 or shared or labels.isin(slides).any():
             if not (labels == slide).any():

@@ -64,6 +64,10 @@ def refuse_clashes(folder: Path, command: str, inputs: Iterable[Any]) -> None:
     for item in inputs:
         if isinstance(item, str | os.PathLike):
             path = Path(item).resolve()
+            if path == folder.resolve() and (path / PURIFIED).is_dir():
+                raise InputError(
+                    f"{item}: is both the input and the output. Choose another --output."
+                )
             if path.parent == folder.resolve() and path.exists() and _OURS.fullmatch(path.name):
                 raise InputError(
                     f"{item}: a result of that name goes in {folder}. Choose another --output."

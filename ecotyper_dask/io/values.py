@@ -71,6 +71,7 @@ class Scale:
     kind: Values
     target: float = 0  #: the total that counts are scaled to
     offset: float = 1  #: added before the logarithm
+    base: float = 2  #: of values that come logged
 
     @classmethod
     def of_profiles(cls, facts: Facts) -> "Scale":
@@ -108,7 +109,19 @@ class Scale:
 
     def linear(self, logged: NDArray[np.float32]) -> NDArray[np.float32]:
         """What `log2` gave, with the logarithm undone."""
-        return np.maximum(np.exp2(logged, dtype=np.float64) - self.offset, 0).astype(np.float32)
+        raised = np.exp2(np.log2(self.base, dtype=np.float64) * logged)
+        return np.maximum(raised - self.offset, 0).astype(np.float32)
+
+
+def log_base(block: Block) -> float:
+    """The base of logged counts: that which makes a column's two lowest values one read and two."""
+    rows = np.split(block.values.data.astype(np.float64), block.values.indptr[1:-1])
+    pairs = np.array([own[:2] for row in rows if len(own := np.unique(row[row > 0])) > 1])
+    for base in (np.e, 10.0) if len(pairs) else ():
+        one, two = np.expm1(np.log(base) * pairs.T)
+        if np.mean(np.abs(two / one - 2) < 1e-3) > 0.5:
+            return base
+    return 2
 
 
 def choose_scale(

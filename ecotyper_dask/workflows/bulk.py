@@ -10,6 +10,7 @@ import pandas as pd
 from ecotyper_dask.io.config import resolve
 from ecotyper_dask.io.readers import open_matrix
 from ecotyper_dask.io.values import Facts, Scale
+from ecotyper_dask.model import signatures
 from ecotyper_dask.options import takes
 from ecotyper_dask.results import Discovery
 from ecotyper_dask.settings import BulkDiscovery
@@ -45,7 +46,8 @@ def discover_bulk(
             layout, groups, every, inputs.MIN_GROUP, settings.scale_by
         )
         search.purification, layout = bulk.purify(layout)
-        if bulk.reference and not bulk.reference.scheme:
+        # A model names the published signatures, and holds no copy of them.
+        if bulk.reference and bulk.reference.tiers[0].name not in signatures.NAMES:
             search.signature = bulk.reference.tiers[0].signature
 
         stores, places = {}, {}

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from ecotyper_dask.deconvolution import signature
 from ecotyper_dask.engine import checkpoints
@@ -18,22 +17,13 @@ from ecotyper_dask.workflows.streaming import Drawn
 log = logging.getLogger(__name__)
 
 
-def _with_data(x: sparse.csr_array, data: np.ndarray) -> sparse.csr_array:
-    return sparse.csr_array((data, x.indices, x.indptr), x.shape)
-
-
-def _unlogged(x: sparse.csr_array) -> sparse.csr_array:
-    """Cells were scaled to one total before the log, so the right base gives them one again."""
-    versions = [_with_data(x, np.expm1(x.data * np.log(base))) for base in (2, np.e)]
-    return min(versions, key=lambda own: np.std(np.log(own.sum(axis=1) + 1e-9)))
-
-
 def _replicates(drawn: Drawn, name: str, seed: int) -> Arrays:
     x = drawn.read().values
-    x = _with_data(x, np.maximum(np.nan_to_num(x.data.astype(np.float64)), 0))
-    x = _unlogged(x) if drawn.scale.kind == "log" else x
+    x.data = np.maximum(np.nan_to_num(x.data), 0)
+    if drawn.scale.kind == "log":
+        x.data = drawn.scale.linear(x.data)
     weights = signature.replicate_weights(x.shape[0], generator(seed, "signature", name))
-    return {"profiles": (weights * 1e6 / np.maximum(x.sum(axis=1), 1e-9)) @ x}
+    return {"profiles": (weights * 1e6 / np.maximum(x.sum(axis=1, dtype=np.float64), 1e-9)) @ x}
 
 
 def why_none(data: Matrix, cell_types: int) -> str:

@@ -57,6 +57,7 @@ class Containers:
         token = given.get_secret_value() if given else ""
         # The R program's example files hold placeholders in angle brackets.
         token = token if token and not token.startswith("<") else os.environ.get(TOKEN, "")
+        token = token.strip()
         if not token or (options.cibersortx_username or "<").startswith("<"):
             raise InputError(f"--cibersortx needs --cibersortx-username, and a token in {TOKEN}.")
         program = shutil.which(options.cibersortx)
@@ -70,18 +71,32 @@ class Containers:
             raise InputError("A container cannot mount a path with : or , in it. Change --output.")
         return cls(run, options, program, token)
 
+    def _file(self, image: str) -> Path:
+        return Path(getattr(self.options, f"cibersortx_{image}_image")).expanduser().resolve()
+
     def _command(self, image: str, folder: Path, name: str) -> list[str]:
         mounts = [f"{folder / own}:/src/{own}" for own in ("data", "outdir")]
         if self.options.cibersortx == "docker":
             how = ["run", "--rm", "--name", name, "-v", mounts[0], "-v", mounts[1]]
             return [self.program, *how, f"cibersortx/{image}"]
-        file = getattr(self.options, f"cibersortx_{image}_image").expanduser().resolve()
+        file = self._file(image)
         how = ["exec", "-c", "-B", mounts[0], "-B", mounts[1]]
         return [self.program, *how, str(file), _PROGRAMS[image]]
 
-    def _run(self, image: str, files: Mapping[str, pd.DataFrame], flags: dict[str, Any]) -> Path:
-        """The output folder of one job, which is kept as a checkpoint."""
-        done = self.run.folder.resolve() / "cibersortx" / checkpoints.key(image, dict(files), flags)
+    def _run(
+        self,
+        image: str,
+        files: Mapping[str, pd.DataFrame],
+        flags: dict[str, Any],
+        expected: list[str],
+    ) -> Path:
+        """The output folder of one job, kept as a checkpoint if it has the `expected` files."""
+        version = None if self.options.cibersortx == "docker" else self._file(image).stat().st_mtime
+        done = (
+            self.run.folder.resolve()
+            / "cibersortx"
+            / checkpoints.key(image, version, dict(files), flags)
+        )
         if done.exists():
             return done / "outdir"
         log.info("Running CIBERSORTx %s", image)
@@ -91,14 +106,16 @@ class Containers:
                 write_table(table, folder / "data" / f"{flag}.txt", r_style=False)
             given = {flag: f"/src/data/{flag}.txt" for flag in files} | flags
             given |= {"username": self.options.cibersortx_username, "token": self.token}
+            given |= {"threads": self.run.capacity.threads} if image == "hires" else {}
             name = f"ecotyper-dask-{uuid.uuid4().hex}"
             words = [str(word) for flag in given for word in (f"--{flag}", given[flag])]
             self._wait(image, [*self._command(image, folder, name), *words], name)
             for path in (folder / "outdir").rglob("*"):
                 if path.is_file() and self.token.encode() in path.read_bytes():
                     path.unlink()
-            if not any((folder / "outdir").glob("CIBERSORTx*")):
-                raise RunError(f"CIBERSORTx {image} wrote no result. Has the token expired?")
+            for pattern in expected:
+                if not any((folder / "outdir").glob(pattern)):
+                    raise RunError(f"CIBERSORTx {image} wrote no {pattern}. Has the token expired?")
         return done / "outdir"
 
     def _wait(self, image: str, command: list[str], name: str) -> None:
@@ -130,6 +147,7 @@ class Containers:
             "fractions",
             {flag: table.reset_index(names="Gene") for flag, table in files.items()},
             {"perm": permutations, "rmbatchBmode": str(b_mode).upper(), "QN": "FALSE"},
+            ["CIBERSORTx*_Adjusted.txt" if b_mode else "CIBERSORTx*_Results.txt"],
         )
         table = _read_back(cibersortx.fractions_file(folder)).reindex(files["mixture"].columns)
         names = dict(zip(files["sigmatrix"], signature, strict=True))
@@ -147,12 +165,12 @@ class Containers:
                 "classes": classes,
                 "cibresults": shares.reset_index(names="Mixture"),
             }
-            flags = {"heatmap": "FALSE", "threads": self.run.capacity.threads}
-            parts.append(cibersortx.hires_files(self._run("hires", files, flags)))
+            expected = [f"CIBERSORTxHiRes_*_{code}_Window*.txt" for code in shares]
+            folder = self._run("hires", files, {"heatmap": "FALSE"}, expected)
+            parts.append(cibersortx.hires_files(folder))
         found = {}
         for code, name in zip(shares, fractions, strict=True):
-            if tables := [_read_back(own[code]) for own in parts if code in own]:
-                table = pd.concat(tables).reindex_like(bulk).fillna(1)
-                table = table.set_axis(mixtures.index).set_axis(mixtures.columns, axis=1)
-                found[name] = table[table.nunique(axis=1) > 1]
+            table = pd.concat([_read_back(own[code]) for own in parts]).reindex_like(bulk).fillna(1)
+            table = table.set_axis(mixtures.index).set_axis(mixtures.columns, axis=1)
+            found[name] = table[table.nunique(axis=1) > 1]
         return found

@@ -31,10 +31,10 @@ _CELLS = (10, 2500)
 
 
 def _read_mixtures(
-    run: Run, source: Source, wanted: Iterable[str] | None, *, spots: bool = False
+    run: Run, source: Source, wanted: Iterable[str], *, spots: bool = False, whole: bool = False
 ) -> Mixtures:
     groups = np.zeros(len(source.columns), np.intp)
-    data = inputs.read_matrix(run, source, groups, cells=spots, wanted=wanted)
+    data = inputs.read_matrix(run, source, groups, cells=spots, wanted=wanted, whole=whole)
     rows = np.flatnonzero(data.store.totals != 0)
     return Mixtures(run, source.name, data, rows, source.columns.index[rows])
 
@@ -121,7 +121,8 @@ class Bulk:
 
     def purify(self, layout: Layout) -> tuple[Purification, Layout]:
         """Also says which samples were left out."""
-        mixtures = _read_mixtures(self.run, self.source, None)
+        wanted = self.reference.genes if self.reference else ()
+        mixtures = _read_mixtures(self.run, self.source, wanted, whole=True)
         table = estimate_fractions(mixtures, self.reference) if self.reference else self.given
         table = table.reindex(layout.annotation.index)
         layout = inputs.exclude(layout, mixtures.data.store.totals == 0, "no counts")

@@ -29,10 +29,10 @@ _PERMUTATIONS_A_TASK = 250
 
 def _mixtures(piece: Piece, own: Arrays, among: Rows | None = None) -> Doubles:
     x = piece.read(among).astype(np.float64)
-    if "slope" not in own:
+    if "adjustment" not in own:
         return x
     # A mixture with none of the genes would get those of the average one.
-    return np.where(x.any(axis=1, keepdims=True), batch.Adjustment(*own["slope"]).apply(x), 0)
+    return np.where(x.any(axis=1, keepdims=True), batch.Adjustment(*own["adjustment"]).apply(x), 0)
 
 
 def _estimated(piece: Piece, shared: Path, method: Method) -> Arrays:
@@ -61,6 +61,8 @@ class Regression:
     def __init__(self, mixtures: Mixtures, tier: Tier) -> None:
         self.mixtures, self.run, self.tier = mixtures, mixtures.run, tier
         genes, signature = mixtures.data.genes, tier.signature
+        if (store := mixtures.data.store).facts.missing:  # Some genes may not have been measured.
+            genes = genes[store.gene_totals[genes] != 0]
         at = match(signature.index, genes.index)
         least = max(MIN_GENE_SHARE * len(at), signature.shape[1] + 2)
         if (at >= 0).sum() < least:
@@ -93,7 +95,7 @@ class Regression:
                 f" there are {count}. Add some, or give --batch-correction none."
             )
         if self.tier.correction == "B":
-            self.arrays["slope"] = np.array(batch.combat(own, rebuilt))
+            self.arrays["adjustment"] = np.array(batch.combat(own, rebuilt))
             return
         shares = np.maximum(np.nanmean(found[:, :-2], axis=0), 0.01).round(6)
         self.arrays["signature"] = batch.adjusted_signature(

@@ -18,7 +18,7 @@ from ecotyper_dask.io.names import distinct_genes, r_spelling
 from ecotyper_dask.io.renaming import GeneNames, read_map
 from ecotyper_dask.io.source import Source
 from ecotyper_dask.io.store import Store
-from ecotyper_dask.io.values import Scale, choose_scale
+from ecotyper_dask.io.values import Scale, choose_scale, log_base
 from ecotyper_dask.results import Layout
 from ecotyper_dask.settings import Cells
 from ecotyper_dask.workflows.run import Run
@@ -131,6 +131,8 @@ def find_scale(
     facts = reduce(add, (store.facts for store in stores))
     totals = np.concatenate([store.totals for store in stores])
     scale = choose_scale(name, facts, totals, run.settings.values, cells=cells, purified=purified)
+    if scale.kind == "log" and scale.offset and cells:
+        scale = replace(scale, base=log_base(stores[0].read(slice(0, min(len(totals), 100)))))
     log.info("Values are %s%s", scale, "" if run.settings.values else " (--values overrides this)")
     if facts.missing:
         log.info("%s missing or infinite values count as their gene's mean", f"{facts.missing:,}")
@@ -153,19 +155,28 @@ def genes_of(store: Store, names: pd.Index | None = None) -> pd.Series:
 
 
 def read_matrix(
-    run: Run, source: Source, groups: Rows, *, cells: bool, wanted: Iterable[str] | None = None
+    run: Run,
+    source: Source,
+    groups: Rows,
+    *,
+    cells: bool,
+    wanted: Iterable[str] = (),
+    whole: bool = False,
 ) -> Matrix:
-    """Stream a source into a store, or only its `wanted` genes. Totals still cover every gene."""
+    """Stream a source into a store, naming its genes as the `wanted` ones are named.
+
+    Unless `whole`, only those are stored. Totals still cover every gene.
+    """
     gene_map, _ = read_map(getattr(run.settings, "gene_map", None), "--gene-map")
     if gene_map:
         run.record["inputs"]["gene map"] = {"fingerprint": digest(gene_map)}
-    genes = [] if wanted is None else list(dict.fromkeys(wanted))
+    genes = list(dict.fromkeys(wanted))
     if source.columns.index.isin(genes).sum() > len(genes) / 10:
         raise InputError(f"{source.name}: its columns are genes. Give --transpose.")
     names = GeneNames(gene_map, frozenset(map(r_spelling, genes)))
     store = (
         run.store(source, keep=names.keep, keep_key=digest(gene_map, genes))
-        if genes
+        if genes and not whole
         else run.store(source)
     )
     found = genes_of(store, names.rename(store.genes))

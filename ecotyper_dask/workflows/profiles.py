@@ -108,20 +108,34 @@ def _fit(chunks: _ByGene, fractions: Doubles) -> tuple[Doubles, GeneFits]:
     return fractions, chunks.fit(fractions)
 
 
+def _whole_tissue(name: str, given: Doubles) -> Doubles:
+    """Types × samples that sum to 1. What shares or percentages leave over is one more type."""
+    sums = given.sum(axis=1)
+    rest = np.maximum((1 if sums.max() < 1.05 else 100) - sums, 0)
+    if sums.max() < 105 and rest.mean() > 0.05 * sums.mean() and sums.std() > 0.01 * sums.mean():
+        log.info("The fractions leave some of the tissue over, which counts as another cell type")
+        given = np.column_stack([given, rest])
+    if given.shape[1] < 2:
+        raise InputError(f"{name}: purification needs the fractions of two cell types or more.")
+    return np.asarray(given.T / given.sum(axis=1))
+
+
 def purify_profiles(mixtures: Mixtures, table: pd.DataFrame) -> Purification:
     """From the mixtures' fractions (samples × cell types), of which none is missing."""
     names, chunks = table.columns[table.any()], _ByGene(mixtures)
-    fractions = table[names].div(table.sum(axis=1), axis=0).to_numpy(np.float64).T
-    fractions, fits = _fit(chunks, fractions)
+    fractions, fits = _fit(chunks, _whole_tissue(mixtures.name, table[names].to_numpy(np.float64)))
     owners, anchors = fits.owners, purification.anchor_genes(fits)
     tissue = purification.learn_tissue(
         fractions, chunks.read(anchors, len(table)), GeneFits(*(own[anchors] for own in fits))
     )
-    shared, owned = chunks.engine.share(tissue._asdict()), np.flatnonzero(owners >= 0)
+    shared, owned = (
+        chunks.engine.share(tissue._asdict()),
+        np.flatnonzero((owners >= 0) & (owners < len(names))),
+    )
     jobs = [(c, own, fits.means[own], owners[own], shared) for c, own in chunks.holding(owned)]
     values = [
         np.empty(((owners == i).sum(), own.sum()), np.float32)
-        for i, own in enumerate(tissue.present)
+        for i, own in enumerate(tissue.present[: len(names)])
     ]
     for job, path in zip(jobs, chunks.engine.save("Purifying", _purified, jobs), strict=True):
         z = checkpoints.load(path)["z"]

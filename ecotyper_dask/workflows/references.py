@@ -52,9 +52,12 @@ def is_table(fractions: Any) -> bool:
 
 
 def _of_model(model: Model) -> pd.DataFrame | str:
-    """The model's own signature, or else the scheme that has its cell types."""
+    """What the model was discovered with, or else the scheme that has its cell types."""
     if model.signature is not None:
         return model.signature
+    used = model.provenance.get("inputs", {}).get("signature", {}).get("name")
+    if used in (*tiers.SCHEMES, *signatures.NAMES):
+        return used if used in tiers.SCHEMES else signatures.fetch(used)
     for scheme in tiers.SCHEMES:
         if (match(model.cell_types, tiers.cell_types(scheme), plain_spelling) >= 0).all():
             return scheme
@@ -65,7 +68,7 @@ def _of_model(model: Model) -> pd.DataFrame | str:
 
 
 def _named(given: Any) -> tuple[str, pd.DataFrame | str, bool]:
-    """A name for messages, the signature or scheme, and whether it came with a model."""
+    """A name for messages, the signature or scheme, and whether it was made from single cells."""
     if _is(given, tiers.SCHEMES):
         return given, given, False
     is_path = isinstance(given, str | os.PathLike)
@@ -77,7 +80,11 @@ def _named(given: Any) -> tuple[str, pd.DataFrame | str, bool]:
     if is_path and not (Path(given).expanduser().exists() or given in names):
         raise InputError(f"--signature: there is no {str(given)!r}. {nearest(str(given), names)}")
     model = library.load_model(given)
-    return f"the signature of {model.name}", _of_model(model), True
+    return (
+        f"the signature of {model.name}",
+        _of_model(model),
+        model.provenance.get("command") == "discover scrna",
+    )
 
 
 def open_reference(
@@ -95,7 +102,7 @@ def open_reference(
     if is_table(fractions):
         return None
     asked = [options.signature, fractions if _is(fractions, tiers.SCHEMES) else None, model]
-    name, found, of_model = _named(next((a for a in asked if a is not None), tiers.SCHEMES[0]))
+    name, found, of_cells = _named(next((a for a in asked if a is not None), tiers.SCHEMES[0]))
     chosen, scheme = options.batch_correction, found if isinstance(found, str) else None
     if scheme:
         modes = tiers.CORRECTIONS["Other" if spots else options.expression_type]
@@ -104,7 +111,7 @@ def open_reference(
             for own, mode in zip(signatures.NAMES, modes, strict=True)
         ]
     else:
-        parts = [Tier(name, found, chosen or ("B" if spots else "S" if of_model else "none"))]
+        parts = [Tier(name, found, chosen or ("B" if spots else "S" if of_cells else "none"))]
     run.record["inputs"]["signature"] = {
         "name": scheme or name,
         "fingerprint": digest([tier.signature for tier in parts]),
