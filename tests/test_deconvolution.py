@@ -248,7 +248,8 @@ def test_a_file_in_the_way_is_kept(cohort, tmp_path):
     assert kept.read_text() == "mine" and len(read(tmp_path / "f.tsv")) == 60
 
 
-def test_a_column_of_purity_leaves_the_rest_to_other_cells(cohort):
+def test_a_column_of_purity_leaves_the_rest_to_other_cells():
+    cohort = ed.Cohort(genes=1600, cell_types=4)
     purity = cohort.fractions[["Type01"]].reset_index(names="Sample").rename_axis("").reset_index()
     alone = ed.deconvolve_purify(cohort.expression, purity, quiet=True).genes.index
     own = cohort.signature.idxmax(axis=1)

@@ -33,12 +33,21 @@ def find(tops, rng):
 @pytest.mark.parametrize("seed", range(3))
 def test_silhouettes_equal_scikit_learns(seed):
     distances = squareform(pdist(np.random.default_rng(seed).random((14, 2))))
-    _, widths = communities._best_cut(distances, average_linkage(distances.copy(), np.ones(14))[0])
+    merges, heights, _ = average_linkage(distances.copy(), np.ones(14))
+    _, widths = communities._best_cut(distances, merges, heights)
     for count, width in enumerate(widths, start=2):
         labels = AgglomerativeClustering(
             count, metric="precomputed", linkage="average"
         ).fit_predict(distances)
         assert width == pytest.approx(silhouette_score(distances, labels, metric="precomputed"))
+
+
+def test_states_that_never_overlap_form_no_cluster():
+    tops, rng = np.random.default_rng(0).integers(3, size=(4, 40)), np.random.default_rng(0)
+    found = communities.find_communities(
+        profiles_of(tops), jaccard_p=1e-6, min_states=3, ecotype_p=1, rng=rng
+    )
+    assert found.candidates.empty
 
 
 def test_independent_states_rarely_give_an_ecotype(monkeypatch):

@@ -23,6 +23,7 @@ MIN_Z = 3.0
 _REWEIGHTINGS = 4
 _MARKERS = 20
 _RARE = 0.05
+_MARKER_RATIO = 5
 
 
 @kernel
@@ -80,7 +81,10 @@ class GeneFits(NamedTuple):
     @property
     def owners(self) -> NDArray[np.intp]:
         """Each gene's cell type, or −1."""
-        shares = np.where((self.z > MIN_Z) & (self.means >= 1), self.shares, 0)
+        sure = np.where(self.z > MIN_Z, self.means, 0)
+        # A rare type's marker carries the errors in that type's fractions, whoever has most of it.
+        least = np.maximum(sure.max(axis=1, keepdims=True) / _MARKER_RATIO, 1)
+        shares = np.where(sure >= least, self.shares, 0)
         return np.where(shares.max(axis=1) > MIN_SHARE, shares.argmax(axis=1), -1)
 
 

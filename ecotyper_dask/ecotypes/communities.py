@@ -18,12 +18,19 @@ SMALL_COHORT = 20
 
 
 @kernel
-def _best_cut(distances: Doubles, merges: NDArray[np.int64]) -> tuple[NDArray[np.int64], Doubles]:
-    """The clusters with the best mean silhouette, and that of each count from 2 to n − 1."""
+def _best_cut(
+    distances: Doubles, merges: NDArray[np.int64], heights: Doubles
+) -> tuple[NDArray[np.int64], Doubles]:
+    """The clusters with the best mean silhouette, and that of each count from 2 to n − 1.
+
+    Clusters with no overlap at all are never joined, so counts that would need it have none.
+    """
     n = len(distances)
     cluster, sizes, sums = np.arange(n), np.ones(n), distances.copy()
-    best, highest, widths = np.zeros(n, np.int64), -np.inf, np.zeros(n - 2)
+    best, highest, widths = np.arange(n), -np.inf, np.full(n - 2, np.nan)
     for step in range(n - 2):
+        if heights[step] >= 1:
+            break
         a, b = merges[step, 0], merges[step, 1]
         sizes[a], sizes[b] = sizes[a] + sizes[b], 0
         for i in range(n):
@@ -65,8 +72,8 @@ class _Clustering:
         union = np.maximum(np.add.outer(self.sums, self.sums) - overlap, 1)
         jaccard = np.where(overlap >= self.least_overlap, overlap / union, 0)
         np.fill_diagonal(jaccard, 1)
-        merges, _, _ = average_linkage(1 - jaccard, np.ones(len(top)))
-        firsts, widths = _best_cut(1 - jaccard, merges)
+        merges, heights, _ = average_linkage(1 - jaccard, np.ones(len(top)))
+        firsts, widths = _best_cut(1 - jaccard, merges, heights)
         _, cluster, sizes = np.unique(firsts, return_inverse=True, return_counts=True)
         covariance = self.n * overlap - np.outer(self.sums, self.sums)
         correlation = covariance * np.outer(self.inverse_spread, self.inverse_spread)
@@ -134,5 +141,5 @@ def find_communities(
     return Communities(
         table[np.isfinite(table["Score"])].reset_index(drop=True)[CANDIDATE_COLUMNS],
         pd.DataFrame(jaccard, states, states),
-        pd.Series(widths, index=range(2, len(states))),
+        pd.Series(widths, index=range(2, len(states))).dropna(),
     )

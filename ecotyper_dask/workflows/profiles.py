@@ -111,8 +111,13 @@ def _fit(chunks: _ByGene, fractions: Doubles) -> tuple[Doubles, GeneFits]:
 def _whole_tissue(name: str, given: Doubles) -> Doubles:
     """Types × samples that sum to 1. What shares or percentages leave over is one more type."""
     sums = given.sum(axis=1)
-    rest = np.maximum((1 if sums.max() < 1.05 else 100) - sums, 0)
-    if sums.max() < 105 and rest.mean() > 0.05 * sums.mean() and sums.std() > 0.01 * sums.mean():
+    whole = 1 if sums.max() < 5 else 100
+    rest = np.maximum(whole - sums, 0)
+    if (
+        sums.max() < 1.05 * whole
+        and rest.mean() > 0.05 * sums.mean()
+        and sums.std() > 0.01 * sums.mean()
+    ):
         log.info("The fractions leave some of the tissue over, which counts as another cell type")
         given = np.column_stack([given, rest])
     if given.shape[1] < 2:
