@@ -1,6 +1,5 @@
 """Cell states and ecotypes, out of core on Dask."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ecotyper_dask.errors import InputError, RunError
@@ -10,18 +9,23 @@ if TYPE_CHECKING:
     from ecotyper_dask.engine.jobs import job_cluster as job_cluster
     from ecotyper_dask.model.library import load_model as load_model
     from ecotyper_dask.model.model import Model as Model
+    from ecotyper_dask.report import plots as plots
+    from ecotyper_dask.report.page import write_report as write_report
     from ecotyper_dask.results import Discovery as Discovery
     from ecotyper_dask.results import Purification as Purification
     from ecotyper_dask.results import Recovery as Recovery
     from ecotyper_dask.results import SpatialRecovery as SpatialRecovery
+    from ecotyper_dask.results.saved import load_result as load_result
     from ecotyper_dask.simulate import Atlas as Atlas
     from ecotyper_dask.simulate import Cohort as Cohort
+    from ecotyper_dask.workflows.associations import analyze_associate as analyze_associate
     from ecotyper_dask.workflows.bulk import discover_bulk as discover_bulk
     from ecotyper_dask.workflows.check import check as check
     from ecotyper_dask.workflows.deconvolve import deconvolve_fractions as deconvolve_fractions
     from ecotyper_dask.workflows.deconvolve import deconvolve_purify as deconvolve_purify
     from ecotyper_dask.workflows.deconvolve import deconvolve_signature as deconvolve_signature
     from ecotyper_dask.workflows.demo import demo as demo
+    from ecotyper_dask.workflows.enrichment import analyze_enrich as analyze_enrich
     from ecotyper_dask.workflows.ingest import ingest as ingest
     from ecotyper_dask.workflows.ingest import open_store as open_store
     from ecotyper_dask.workflows.labelled import discover_ecotypes as discover_ecotypes
@@ -31,6 +35,7 @@ if TYPE_CHECKING:
     from ecotyper_dask.workflows.models import import_model as import_model
     from ecotyper_dask.workflows.models import import_signatures as import_signatures
     from ecotyper_dask.workflows.models import list_models as list_models
+    from ecotyper_dask.workflows.patterns import analyze_spatial as analyze_spatial
     from ecotyper_dask.workflows.plan import plan_bulk as plan_bulk
     from ecotyper_dask.workflows.plan import plan_presorted as plan_presorted
     from ecotyper_dask.workflows.plan import plan_scrna as plan_scrna
@@ -38,6 +43,9 @@ if TYPE_CHECKING:
     from ecotyper_dask.workflows.recover_profiles import recover_bulk as recover_bulk
     from ecotyper_dask.workflows.recover_profiles import recover_scrna as recover_scrna
     from ecotyper_dask.workflows.scrna import discover_scrna as discover_scrna
+    from ecotyper_dask.workflows.survival import analyze_survival as analyze_survival
+    from ecotyper_dask.workflows.trust import analyze_match as analyze_match
+    from ecotyper_dask.workflows.trust import analyze_trust as analyze_trust
     from ecotyper_dask.workflows.visium import recover_visium as recover_visium
 
 #: Where each public name lives. It is imported on first use, so that `import` stays quick.
@@ -49,6 +57,12 @@ _MODULES = {
     "Purification": "results",
     "Recovery": "results",
     "SpatialRecovery": "results",
+    "analyze_associate": "workflows.associations",
+    "analyze_enrich": "workflows.enrichment",
+    "analyze_match": "workflows.trust",
+    "analyze_spatial": "workflows.patterns",
+    "analyze_survival": "workflows.survival",
+    "analyze_trust": "workflows.trust",
     "check": "workflows.check",
     "deconvolve_fractions": "workflows.deconvolve",
     "deconvolve_purify": "workflows.deconvolve",
@@ -67,13 +81,16 @@ _MODULES = {
     "job_cluster": "engine.jobs",
     "list_models": "workflows.models",
     "load_model": "model.library",
+    "load_result": "results.saved",
     "open_store": "workflows.ingest",
     "plan_bulk": "workflows.plan",
     "plan_presorted": "workflows.plan",
     "plan_scrna": "workflows.plan",
+    "plots": "report",
     "recover_bulk": "workflows.recover_profiles",
     "recover_scrna": "workflows.recover_profiles",
     "recover_visium": "workflows.visium",
+    "write_report": "report.page",
 }
 __all__ = ["InputError", "RunError", "__version__", *_MODULES]
 
@@ -81,7 +98,7 @@ __all__ = ["InputError", "RunError", "__version__", *_MODULES]
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return getattr(__import__(f"{__name__}.{_MODULES[name]}", fromlist=[name]), name)
 
 
 def __dir__() -> list[str]:

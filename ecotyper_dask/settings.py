@@ -11,6 +11,7 @@ from ecotyper_dask.options import Options, like, option, pairs, split
 
 MAX_RANK = 100
 Values = Literal["counts", "linear", "log"]
+Columns = Annotated[list[str], BeforeValidator(split)]
 RankRule = Literal["bounded", "last", "first"]
 
 
@@ -110,7 +111,7 @@ class Analysis(Drawing, Streaming):
         yaml=("Annotation file column to scale by",),
         metavar="COLUMN",
     )
-    columns: Annotated[list[str], BeforeValidator(split)] = option(
+    columns: Columns = option(
         [],
         "Annotation columns to draw as colour bars, separated by commas.",
         yaml=("Annotation file column(s) to plot",),
@@ -342,7 +343,7 @@ class CellTypeMap(Options):
 class ProfileRecovery(CellTypeMap, Recovery):
     # In the R program's recovery of samples and cells, -c names columns.
     config: Path | None = like(Analysis, "config", flags=())
-    columns: Annotated[list[str], BeforeValidator(split)] = like(Analysis, "columns", flags=("-c",))
+    columns: Columns = like(Analysis, "columns", flags=("-c",))
     subsample: int = option(
         0, "Recover only so many columns of each cell type; under 50, all.", "-s", metavar="N"
     )
@@ -397,7 +398,7 @@ class EcotypeDiscovery(Ecotypes, Cells, Quiet):
     )
     output: Path | None = like(Input, "output")
     jaccard_p: float = like(Ecotypes, "jaccard_p", default=1.0)
-    columns: Annotated[list[str], BeforeValidator(split)] = like(Analysis, "columns")
+    columns: Columns = like(Analysis, "columns")
     figures: bool = like(Drawing, "figures")
     seed: int = like(Computing, "seed")
 
@@ -437,3 +438,70 @@ class Export(Quiet):
 
 class Demo(Drawing, Computing):
     output: Path | None = like(Input, "output")
+
+
+class Analysing(Drawing, Quiet):
+    repeatable: ClassVar[tuple[str, ...]] = ("runs", "annotation", "gene_sets")
+    runs: Any = option(None, "The output folder of a discovery or a recovery.")
+    output: Path | None = like(
+        Input, "output", text="Where to write. What is in RUN/analyses joins the run's report."
+    )
+    seed: int = like(Computing, "seed")
+
+
+class BySample(Analysing):
+    annotation: Any = like(
+        Input,
+        "annotation",
+        text="A table with a row for each sample: one, or one for each run. By default, the run's.",
+    )
+    where: Annotated[dict[str, str], BeforeValidator(pairs)] = option(
+        {}, "Only the samples with these values; | separates choices.", metavar="COLUMN=VALUE,..."
+    )
+
+
+class SurvivalAnalysis(BySample):
+    time: Columns = option(
+        [],
+        "The column of times, if not found by name. Of several, the first with a value counts.",
+        metavar="COLUMNS",
+    )
+    event: str | None = option(
+        None, "The column of events, if not found by name.", metavar="COLUMN"
+    )
+    event_value: str | None = option(
+        None, "The value that is an event, unless it is 1, TRUE, dead or deceased.", metavar="TEXT"
+    )
+    covariates: Columns = option([], "Columns that the Cox models adjust for.", metavar="COLUMNS")
+    strata: Columns = option(
+        [], "Columns whose groups have their own baseline hazard.", metavar="COLUMNS"
+    )
+
+
+class Associating(BySample):
+    columns: Columns = option([], "The columns to test. By default, all.", "-c")
+
+
+class GeneSets(Options):
+    gene_sets: Any = option(
+        None, "A GMT file. Repeat it for several.", "-g", "--gmt", metavar="PATH"
+    )
+    min_size: int = option(5, "The fewest tested genes in a set.", metavar="N", ge=1)
+    max_size: int = option(900, "The most tested genes in a set.", metavar="N", ge=1)
+    permutations: int = option(
+        10_000, "Random sets behind each GSEA p-value.", metavar="N", ge=100, le=100_000
+    )
+
+
+class Enriching(GeneSets, Analysing, Computing):
+    pass
+
+
+class SpatialAnalysis(Analysing, Computing):
+    permutations: int = option(
+        999, "Shuffles and shifts behind each p-value.", metavar="N", ge=19, le=100_000
+    )
+
+
+class Matching(CellTypeMap, Analysing):
+    model: Any = like(Recovery, "model", text="The other model, by its folder or name.")

@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import gammaln, ndtr, stdtr
+from scipy.special import ndtr, stdtr
 
 from ecotyper_dask.compiled import kernel
 
@@ -37,16 +37,25 @@ def welch(values: Doubles, first: NDArray[np.bool_]) -> Doubles:
     return np.where(np.isinf(t), 0.0, 2 * stdtr(freedom, -np.abs(t)))
 
 
-def overlap_tails(population: int, first: int, second: NDArray[np.int64]) -> Doubles:
-    """P(overlap ≥ x) for x = 0..first, of a random set of size `first` with each `second`."""
-
-    def log_choose(n: NDArray[np.int64] | int, k: NDArray[np.int64] | int) -> Doubles:
-        return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
-
-    x, size = np.arange(first + 1), second[:, None]
-    log_mass = log_choose(size, x) + log_choose(population - size, first - x)
-    mass = np.exp(log_mass - log_choose(population, first))
-    return np.cumsum(mass[:, ::-1], axis=1)[:, ::-1]
+@kernel
+def least_overlaps(population: int, sizes: NDArray[np.int64], p: float) -> Doubles:
+    """For each two sizes, the least x for which two random sets have P(overlap ≥ x) ≤ p."""
+    logs, least = np.zeros(population + 1), np.empty((len(sizes), len(sizes)))
+    for n in range(2, population + 1):
+        logs[n] = logs[n - 1] + np.log(n)  # Of factorials.
+    for i, a in enumerate(sizes):
+        for j, b in enumerate(sizes[: i + 1]):
+            fixed = (
+                logs[a] + logs[b] + logs[population - a] + logs[population - b] - logs[population]
+            )
+            x, tail = min(a, b) + 1, 0.0
+            while tail <= p and x > max(a + b - population, 0):
+                x -= 1
+                tail += np.exp(
+                    fixed - logs[x] - logs[a - x] - logs[b - x] - logs[population - a - b + x]
+                )
+            least[i, j] = least[j, i] = x + 1
+    return least
 
 
 @kernel
@@ -94,3 +103,12 @@ def adjusted_rand(first: NDArray[np.intp], second: NDArray[np.intp]) -> float:
     a, b, both = pairs(first), pairs(second), pairs(first * (second.max() + 1) + second)
     chance = a * b / max(pairs(np.zeros_like(first)), 1)
     return 1.0 if a == b == both else (both - chance) / ((a + b) / 2 - chance)
+
+
+def best_jaccard(labels: NDArray[np.integer], other: NDArray[np.integer], count: int) -> Doubles:
+    """For each of `count` groups, its largest Jaccard index with a group of another partition."""
+    known, width = labels >= 0, int(other.max()) + 1
+    cells = labels[known].astype(np.intp) * width + other[known]
+    both = np.bincount(cells, minlength=count * width).reshape(count, width)
+    either = both.sum(axis=1, keepdims=True) + both.sum(axis=0) - both
+    return np.asarray((both / np.maximum(either, 1)).max(axis=1))

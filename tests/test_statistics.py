@@ -37,10 +37,11 @@ def test_welch(rng):
     np.testing.assert_allclose(statistics.welch(values, first), expected.pvalue)
 
 
-def test_overlap_tails(rng):
-    first, second = int(rng.integers(50)), np.append(rng.integers(50, size=5), [0, 50])
-    expected = stats.hypergeom.sf(np.arange(first + 1) - 1, 50, second[:, None], first)
-    np.testing.assert_allclose(statistics.overlap_tails(50, first, second), expected, atol=1e-12)
+@pytest.mark.parametrize("p", [1e-4, 0.01, 0.6])
+def test_least_overlaps(rng, p):
+    sizes = np.array([0, 50, *rng.integers(50, size=12)])
+    tails = stats.hypergeom.sf(np.arange(52) - 1, 50, sizes[:, None, None], sizes[:, None])
+    np.testing.assert_array_equal(statistics.least_overlaps(50, sizes, p), (tails > p).sum(axis=2))
 
 
 def test_adjusted_rand(rng):

@@ -20,7 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
         settings = resolve(command.settings, given)
         if command.output and getattr(settings, "output", None) is None:
-            given["output"] = command.output
+            given["output"] = command.output.replace("RUN", given.get("runs", [""])[0])
         result = getattr(ecotyper_dask, function)(**given)
     except (InputError, RunError, OSError) as error:
         full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

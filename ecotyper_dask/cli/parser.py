@@ -81,6 +81,48 @@ COMMANDS = {
         "Estimate each cell type's expression in each bulk sample.",
         "PurificationOutput",
     ),
+    "analyze trust": Command(
+        "analyze_trust",
+        settings.Analysing,
+        "The stability and the samples behind each state and ecotype.",
+        "RUN/analyses/trust",
+        positional="runs",
+    ),
+    "analyze match": Command(
+        "analyze_match",
+        settings.Matching,
+        "Which states of another model correspond to a run's.",
+        "RUN/analyses/match",
+        positional="runs",
+    ),
+    "analyze survival": Command(
+        "analyze_survival",
+        settings.SurvivalAnalysis,
+        "Cox models, log-rank tests and Kaplan-Meier curves.",
+        "RUN/analyses/survival",
+        positional="runs",
+    ),
+    "analyze associate": Command(
+        "analyze_associate",
+        settings.Associating,
+        "States and ecotypes against the samples' annotation.",
+        "RUN/analyses/associate",
+        positional="runs",
+    ),
+    "analyze enrich": Command(
+        "analyze_enrich",
+        settings.Enriching,
+        "Gene sets among the states' markers.",
+        "RUN/analyses/enrich",
+        positional="runs",
+    ),
+    "analyze spatial": Command(
+        "analyze_spatial",
+        settings.SpatialAnalysis,
+        "Patchiness and co-localisation on slides.",
+        "RUN/analyses/spatial",
+        positional="runs",
+    ),
     "models list": Command("list_models", settings.Quiet, "Show the named models."),
     "models fetch": Command(
         "fetch_model", settings.Fetch, "Download a published model.", positional="name"
@@ -103,6 +145,7 @@ _GROUPS = {
     "discover": "Find cell states and ecotypes, and save them as a model.",
     "recover": "Find a model's states and ecotypes in new data.",
     "deconvolve": "Take bulk samples apart into their cell types.",
+    "analyze": "Relate a finished run to outcomes, annotations, gene sets and space.",
     "signatures": "Fetch or import the published signature matrices.",
     "models": "List, fetch, import and export models.",
 }
@@ -144,7 +187,7 @@ def _add_options(parser: argparse.ArgumentParser, command: Command) -> None:
         if default is False and names["metavar"]:
             how |= {"nargs": "?", "const": True}
         if name in getattr(command.settings, "repeatable", ()):
-            how["action"] = "append"
+            how |= {"nargs": "+"} if name == command.positional else {"action": "append"}
         parser.add_argument(*flags, default=argparse.SUPPRESS, help=text.replace("%", "%%"), **how)
 
 

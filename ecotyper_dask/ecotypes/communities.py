@@ -10,9 +10,10 @@ from ecotyper_dask.compiled import kernel
 from ecotyper_dask.ecotypes.profiles import Profiles
 from ecotyper_dask.linkage import average_linkage
 from ecotyper_dask.model.model import CANDIDATE_COLUMNS
-from ecotyper_dask.statistics import Doubles, overlap_tails
+from ecotyper_dask.statistics import Doubles, best_jaccard, least_overlaps
 
 SHUFFLES = 1000
+BOOTSTRAPS = 200
 #: With fewer samples than this the permutation test has little power.
 SMALL_COHORT = 20
 
@@ -61,8 +62,7 @@ class _Clustering:
         self.inverse_spread = np.where(spread > 0, 1 / np.maximum(spread, 1), 0)
         self.least_overlap = np.ones((len(sums), len(sums)))
         if jaccard_p < 1:
-            tails = (overlap_tails(n_samples, size, sums) for size in sums)
-            self.least_overlap = np.stack([(tail > jaccard_p).sum(axis=1) for tail in tails])
+            self.least_overlap = least_overlaps(n_samples, sums, jaccard_p)
 
     def __call__(
         self, top: NDArray[np.float32]
@@ -88,10 +88,15 @@ class Communities:
     candidates: pd.DataFrame  #: a row for each state of each cluster that is large enough
     jaccard: pd.DataFrame  #: states × states
     silhouettes: pd.Series  #: mean width by number of clusters
+    #: Each cluster's mean Jaccard index with its best match in bootstraps of the samples, scaled
+    #: so that 0 is what shuffled samples give.
+    stability: pd.Series
 
     @classmethod
     def none(cls) -> "Communities":
-        return cls(pd.DataFrame(columns=CANDIDATE_COLUMNS), pd.DataFrame(), pd.Series(dtype=float))
+        return cls(
+            pd.DataFrame(columns=CANDIDATE_COLUMNS), pd.DataFrame(), *[pd.Series(dtype=float)] * 2
+        )
 
 
 def find_communities(
@@ -120,11 +125,19 @@ def find_communities(
     ]
     originals = [top[block] for block in blocks]
     null, shuffled = np.empty(SHUFFLES if np.isfinite(scores).any() else 0), top.copy()
+    chance, stability = np.zeros((2, len(scores)))
     for i in range(len(null)):
         for block, original in zip(blocks, originals, strict=True):
             shuffled[block] = original[:, rng.permutation(original.shape[1])]
-        null[i] = clustering(shuffled)[2].max()
+        _, by_chance, null_scores, _ = clustering(shuffled)
+        null[i] = null_scores.max()
+        chance += best_jaccard(cluster, by_chance, len(scores)) / len(null)
     p = (1 + (null >= scores[:, None] - 1e-9).sum(axis=1)) / (1 + len(null))
+    for _ in range(BOOTSTRAPS if len(null) else 0):
+        drawn = top[:, rng.integers(top.shape[1], size=top.shape[1])]
+        again = _Clustering(drawn.sum(axis=1).astype(np.int64), top.shape[1], jaccard_p, min_states)
+        stability += best_jaccard(cluster, again(drawn)[1], len(scores)) / BOOTSTRAPS
+    stability = np.clip((stability - chance) / np.maximum(1 - chance, 0.1), 0, 1)
     passed = np.isfinite(scores) & (p <= ecotype_p)
     names = np.array(
         [f"E{n}" if ok else None for n, ok in zip(passed.cumsum(), passed, strict=True)], object
@@ -142,4 +155,5 @@ def find_communities(
         table[np.isfinite(table["Score"])].reset_index(drop=True)[CANDIDATE_COLUMNS],
         pd.DataFrame(jaccard, states, states),
         pd.Series(widths, index=range(2, len(states))).dropna(),
+        pd.Series(stability, [f"IE{i + 1:02d}" for i in range(len(scores))]),
     )

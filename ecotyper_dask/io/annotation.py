@@ -31,6 +31,8 @@ _ROLES = {
         "origident",
     ),
     "state": ("state", "cellstate"),
+    "time": ("ostime", "osmonth", "osday", "survivaltime", "time", "daystodeath"),
+    "event": ("osstatu", "osevent", "vitalstatu", "event", "statu"),
     "slide": ("libraryid", "slide", "sample", "sampleid", "origident"),
 }
 

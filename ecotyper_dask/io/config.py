@@ -22,6 +22,7 @@ INPUTS = (
     "fractions",
     "signature",
     "mixtures",
+    "gene_sets",
     "gene_map",
     "cluster",
 )

@@ -20,12 +20,13 @@ from ecotyper_dask.io.atomic import atomically, scratch
 log = logging.getLogger(__name__)
 
 RECORD, CHECKPOINTS, PREVIOUS = "run.json", "checkpoints", "previous"
-PURIFIED = "purified"
+PURIFIED, ANALYSES, RESULT, REPORT = "purified", "analyses", "result.npz", "report.html"
 _OURS = re.compile(
-    rf"({CHECKPOINTS}|{PREVIOUS}|{PURIFIED}|Ecotypes|model\.zarr|run\.json|report\.html|rank_data\.txt|rank_plot\.\w+"
-    r"|(cophenetic|assignments|samples|coverage|(state_)?fractions|purified_genes)\.tsv|(state|ecotype)_abundances\.txt|Ecotype)",
+    rf"({CHECKPOINTS}|{PREVIOUS}|{PURIFIED}|{ANALYSES}|result\.npz|Ecotypes|model\.zarr|run\.json|report\.html|rank_data\.txt|rank_plot\.\w+"
+    r"|(cophenetic|assignments|samples|states|coverage|(state_)?fractions|purified_genes)\.tsv|(state|ecotype)_abundances\.txt|Ecotype)",
     re.IGNORECASE,
 )
+_SAME_KIND = re.compile("discover (?!ecotypes)")
 
 
 def safe_name(name: str) -> str:
@@ -53,14 +54,13 @@ def _earlier_record(folder: Path) -> dict[str, Any]:
 
 
 def refuse_clashes(folder: Path, command: str, inputs: Iterable[Any]) -> None:
-    """Refuse to displace a discovery by anything but another, or an input by a result."""
-    earlier = str(_earlier_record(folder).get("command"))
-    if (
-        earlier != command
-        and earlier.startswith("discover")
-        and not re.match("discover (?!ecotypes)", command)
-    ):
-        raise InputError(f"{folder}: holds a discovery. Choose another --output or --name.")
+    """Refuse to displace a result by one of another kind, or an input by a result."""
+    earlier = _earlier_record(folder).get("command", command)
+    if earlier != command and not all(_SAME_KIND.match(str(own)) for own in (earlier, command)):
+        what = (
+            "a discovery" if str(earlier).startswith("discover") else f"the results of `{earlier}`"
+        )
+        raise InputError(f"{folder}: holds {what}. Choose another --output or --name.")
     for item in inputs:
         if isinstance(item, str | os.PathLike):
             path = Path(item).resolve()
@@ -136,6 +136,13 @@ class OutputFolder:
         inside = [p for p in listed if p.parts and not p.is_absolute() and ".." not in p.parts]
         return [str(path) for path in inside if path.parts[0] != PREVIOUS]
 
+    def _stale_analyses(self) -> list[str]:
+        """Those of the earlier result. Anything else in their folder is the user's."""
+        return [
+            str(own.parent.relative_to(self.path))
+            for own in self.path.glob(f"{ANALYSES}/*/{RESULT}")
+        ]
+
     def _set_aside(self, name: str | Path) -> None:
         old = self.path / name
         if os.path.lexists(old):
@@ -158,7 +165,7 @@ class OutputFolder:
             record = self.record | {"files": self.files + [path.as_posix() for path in new]}
             (stage / RECORD).write_text(json.dumps(record, indent=2, default=str) + "\n")
             if not self.files:
-                for name in [*self._earlier_files(), RECORD]:
+                for name in [*self._earlier_files(), RECORD, *self._stale_analyses()]:
                     self._set_aside(name)
             (stage / RECORD).replace(self.path / RECORD)
             self.files = record["files"]

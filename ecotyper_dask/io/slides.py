@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ecotyper_dask.errors import InputError, reading, some
 from ecotyper_dask.io.annotation import Annotation, join_by_id
+from ecotyper_dask.io.geometry import Geometry
 from ecotyper_dask.io.readers import absolute, existing, matrix_name, open_matrix, split_name
 from ecotyper_dask.io.source import Source
 from ecotyper_dask.io.tenx import mtx_in
@@ -35,15 +36,6 @@ _MATRICES = [
     f"{kind}_feature_bc_matrix{end}" for kind in ("filtered", "raw") for end in (".h5", "")
 ]
 _RESOLUTIONS = ("lowres", "hires")
-
-
-@dataclass(frozen=True, eq=False)
-class Geometry:
-    #: By ID: `X` and `Y` (the array row and column), and `Across` and `Down` in the image.
-    spots: pd.DataFrame
-    image: NDArray[Any] | Path | None = None
-    image_scale: float = 1  #: from `Across` and `Down` to the image's pixels
-    square: bool = False  #: Visium HD's bins, which tile the slide
 
 
 @dataclass(frozen=True, eq=False)

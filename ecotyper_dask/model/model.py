@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ecotyper_dask.io.digest import digest
+
 CANDIDATE_COLUMNS = ["CellType", "State", "InitialEcotype", "ID", "Ecotype", "Score", "PValue"]
 
 
@@ -36,6 +38,11 @@ class CellTypeModel:
     @property
     def rank(self) -> int:
         return int(self.basis.shape[1])
+
+    @property
+    def changes(self) -> pd.DataFrame:
+        """The fold changes of the kept states, under their names."""
+        return self.fold_changes[self.states.to_numpy()].set_axis(self.states.index, axis=1)
 
     def _marker_table(self, states: pd.Series, usable: Any) -> pd.DataFrame:
         """The usable genes that are highest in one of `states`, by state, best first."""
@@ -97,6 +104,15 @@ class Model:
     def members(self) -> pd.Series:
         """The ecotype of each (cell type, state) that has one."""
         return self.ecotypes.set_index(["CellType", "State"])["Ecotype"]
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for models with the same states, whatever their names and ecotypes."""
+        bases = [
+            [name, own.basis.to_numpy(np.float64), own.states]
+            for name, own in self.cell_types.items()
+        ]
+        return digest(bases or self.candidates)
 
     def with_candidates(self) -> "Model":
         """With every candidate as an ecotype, under its initial name if it had no other."""

@@ -69,20 +69,10 @@ def plot_silhouettes(found: Discovery | LabelledEcotypes) -> Figure:
     return made
 
 
-def _sample_annotation(result: Result) -> pd.DataFrame:
-    """The colour bar columns by sample. For cells, those that are constant within each sample."""
-    layout = result.layout
-    table = layout.annotation[layout.colour_bars]
-    if layout.samples is None:
-        return table
-    grouped = table.groupby(layout.samples, observed=False)
-    return grouped.first().loc[:, grouped.nunique().max() <= 1]
-
-
 @figure
 def plot_ecotypes(result: Result) -> Figure:
     """The abundance of each ecotype's states in the samples assigned to an ecotype."""
-    ecotypes, members = result.ecotypes, result.model.members
+    ecotypes, members, layout = result.ecotypes, result.model.members, result.layout
     assigned = ecotypes.table["Ecotype"].dropna()
     if assigned.empty or ecotypes.profiles is None:
         return notice("Ecotypes", ecotypes.note or "no sample was assigned to an ecotype")
@@ -99,7 +89,7 @@ def plot_ecotypes(result: Result) -> Figure:
     colours = ecotype_colours(order)
     bars = [
         Bar("Ecotype", shown, colours),
-        *annotation_bars(_sample_annotation(result), shown.index),
+        *annotation_bars(layout.by_sample(layout.annotation[layout.colour_bars]), shown.index),
     ]
     caption = f"{len(assigned):,} of {len(ecotypes.table):,} samples assigned to an ecotype"
     caption += f"; {len(shown):,} shown" if len(shown) < len(assigned) else ""

@@ -1,31 +1,76 @@
 """Which figures a result has, and where they go."""
 
+from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from ecotyper_dask import results
 from ecotyper_dask.io.output import folder_names
-from ecotyper_dask.report.ecotype_figures import plot_ecotypes, plot_jaccard, plot_silhouettes
-from ecotyper_dask.report.state_figures import plot_ranks, plot_states
-from ecotyper_dask.report.style import save
-from ecotyper_dask.results import Discovery, LabelledEcotypes, Result, SlideRecovery
+
+#: For each kind of findings, its files and the public functions that draw them.
+_OF_FINDINGS = {
+    results.Survival: {"hazards": "plot_hazards", "kaplan_meier": "plot_kaplan_meier"},
+    results.Associations: {"associations": "plot_associations"},
+    results.Enrichment: {"enrichment": "plot_enrichment"},
+    results.SpatialPatterns: {"patterns": "plot_patterns"},
+    results.Matches: {"matches": "plot_matches"},
+}
 
 
-def _write_maps(result: SlideRecovery, folder: Path) -> None:
-    from ecotyper_dask.report import spatial_figures as maps
-
-    canvas = maps.Canvas.of(result.geometry, result.state_abundances.index)
-    for name, own in folder_names(result.states).items():
-        save(maps.plot_spatial_states(result, name, canvas), folder / f"{own}_spatial_heatmaps")
-    save(maps.plot_spatial_ecotypes(result, canvas), folder / "Ecotype_spatial_heatmaps")
+class Entry(NamedTuple):
+    stem: str  #: its path in the output folder, without the extension
+    section: str  #: of the report
+    draw: Callable[[], Any]
+    cell_type: str | None = None
 
 
-def write_figures(result: Result, folder: Path) -> None:
-    if isinstance(result, SlideRecovery):
-        return _write_maps(result, folder)
-    for name, own in folder_names(result.states).items():
-        save(plot_states(result, name), folder / own / "state_assignment_heatmap")
-    save(plot_ecotypes(result), folder / "Ecotypes" / "heatmap_assigned_samples_viridis")
-    if isinstance(result, Discovery):
-        save(plot_ranks(result), folder / "rank_plot")
-    if isinstance(result, Discovery | LabelledEcotypes):
-        save(plot_jaccard(result), folder / "Ecotypes" / "jaccard_matrix")
-        save(plot_silhouettes(result), folder / "Ecotypes" / "nclusters_jaccard")
+def _later(function: str, *arguments: Any) -> Callable[[], Any]:
+    """Matplotlib is slow to import, and listing the figures does not need it."""
+    return lambda: getattr(import_module("ecotyper_dask.report.plots"), function)(*arguments)
+
+
+def _maps(result: results.SlideRecovery) -> list[Entry]:
+    ecotypes = Entry(
+        "Ecotype_spatial_heatmaps", "Spatial maps", _later("plot_spatial_ecotypes", result)
+    )
+    return [ecotypes] + [
+        Entry(
+            f"{own}_spatial_heatmaps",
+            "Spatial maps",
+            _later("plot_spatial_states", result, name),
+            name,
+        )
+        for name, own in folder_names(result.states).items()
+    ]
+
+
+def figures_of(result: results.Result | results.Findings) -> list[Entry]:
+    if isinstance(result, results.Findings):
+        own = _OF_FINDINGS.get(type(result), {})
+        return [Entry(stem, result.title, _later(name, result)) for stem, name in own.items()]
+    if isinstance(result, results.SlideRecovery):
+        return _maps(result)
+    wanted = [
+        ("Ecotypes/network", "Ecotypes", "plot_network"),
+        ("Ecotypes/heatmap_assigned_samples_viridis", "Ecotypes", "plot_ecotypes"),
+        ("Ecotypes/composition", "Samples", "plot_composition"),
+    ]
+    if isinstance(result, results.Discovery):
+        wanted.append(("rank_plot", "Ranks", "plot_ranks"))
+    if isinstance(result, results.Discovery | results.LabelledEcotypes):
+        wanted.append(("Ecotypes/jaccard_matrix", "Ecotypes", "plot_jaccard"))
+        wanted.append(("Ecotypes/nclusters_jaccard", "Ecotypes", "plot_silhouettes"))
+    return [Entry(stem, section, _later(name, result)) for stem, section, name in wanted] + [
+        Entry(
+            f"{own}/state_assignment_heatmap", "States", _later("plot_states", result, name), name
+        )
+        for name, own in folder_names(result.states).items()
+    ]
+
+
+def write_figures(result: results.Result | results.Findings, folder: Path) -> None:
+    from ecotyper_dask.report.style import save
+
+    for entry in figures_of(result):
+        save(entry.draw(), folder / entry.stem)

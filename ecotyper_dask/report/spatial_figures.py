@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -11,11 +10,9 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, Normalize, to_rgb
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
-from PIL import Image
 from scipy.spatial import KDTree
 
-from ecotyper_dask.errors import reading
-from ecotyper_dask.io.slides import Geometry
+from ecotyper_dask.io.geometry import Geometry
 from ecotyper_dask.report.heatmap import axes, image
 from ecotyper_dask.report.style import (
     FONT,
@@ -26,8 +23,8 @@ from ecotyper_dask.report.style import (
     short,
     state_colours,
 )
-from ecotyper_dask.results import SlideRecovery
-from ecotyper_dask.results.spatial import SPOT_COLUMNS
+from ecotyper_dask.results import SlideRecovery, SpatialRecovery
+from ecotyper_dask.results.spatial import SPOT_COLUMNS, one_result
 
 _PIXELS = 560
 _PANEL = 2.0
@@ -36,17 +33,10 @@ _EMPTY = 0.93
 
 def _tissue(geometry: Geometry, places: NDArray[np.float64]) -> NDArray[np.float32]:
     """The tissue image at each place, in pale grey so that the spots' colours carry the data."""
-    if geometry.image is None:
+    if (grey := geometry.grey()) is None:
         return np.ones(places.shape[:2], np.float32)
-    pixels: Any = geometry.image
-    if isinstance(pixels, Path):
-        with reading(pixels, "an image"), Image.open(pixels) as picture:
-            pixels = np.asarray(picture.convert("L"))
-    grey = pixels[..., :3].mean(axis=2) if pixels.ndim == 3 else pixels
     across, down = np.moveaxis((places * geometry.image_scale).astype(int), 2, 0)
-    shade = grey[down.clip(0, grey.shape[0] - 1), across.clip(0, grey.shape[1] - 1)] / max(
-        grey.max(), 1e-9
-    )
+    shade = grey[down.clip(0, grey.shape[0] - 1), across.clip(0, grey.shape[1] - 1)] / 255
     return np.asarray(0.45 + 0.55 * shade, np.float32)
 
 
@@ -61,10 +51,7 @@ class Canvas:
     @classmethod
     def of(cls, geometry: Geometry, ids: pd.Index) -> "Canvas":
         centres = geometry.spots.loc[ids, ["Across", "Down"]].to_numpy()
-        tree = KDTree(centres)
-        gaps = tree.query(centres[:: len(centres) // 5000 + 1], [2])[0]
-        gaps = gaps[(gaps > 0) & np.isfinite(gaps)]
-        pitch = np.percentile(gaps, 10) if len(gaps) else 1.0
+        tree, pitch = KDTree(centres), geometry.pitch()
         low, high = centres.min(axis=0) - 2 * pitch, centres.max(axis=0) + 2 * pitch
         step = (high - low).max() / _PIXELS
         places = np.stack(
@@ -90,14 +77,16 @@ class Canvas:
         )
 
 
+#: A slide's maps are drawn one after another, and share their canvas.
+_CANVASES: WeakKeyDictionary[SlideRecovery, Canvas] = WeakKeyDictionary()
+
+
 def _maps(
-    result: SlideRecovery,
-    canvas: Canvas | None,
-    title: str,
-    values: pd.DataFrame,
-    colours: Mapping[str, str],
+    result: SlideRecovery, title: str, values: pd.DataFrame, colours: Mapping[str, str]
 ) -> Figure:
-    canvas = canvas or Canvas.of(result.geometry, values.index)
+    canvas = _CANVASES.get(result) or _CANVASES.setdefault(
+        result, Canvas.of(result.geometry, values.index)
+    )
     shade = result.ecotype_abundances["Malignant"].fillna(0).to_numpy()
     across = (
         values.shape[1] if values.shape[1] <= 5 else -(-values.shape[1] // -(-values.shape[1] // 5))
@@ -148,19 +137,19 @@ def _maps(
 
 
 @figure
-def plot_spatial_states(
-    result: SlideRecovery, cell_type: str, canvas: Canvas | None = None
-) -> Figure:
+def plot_spatial_states(recovery: SlideRecovery | SpatialRecovery, cell_type: str) -> Figure:
     """Each state of one cell type on the slide."""
-    states = result.states[cell_type].model.states.index
+    result = one_result(recovery)
+    states = result.of_type(cell_type).model.states.index
     values = result.state_abundances[f"{cell_type}_" + states].set_axis(states, axis=1)
-    return _maps(result, canvas, cell_type, values, state_colours(states))
+    return _maps(result, cell_type, values, state_colours(states))
 
 
 @figure
-def plot_spatial_ecotypes(result: SlideRecovery, canvas: Canvas | None = None) -> Figure:
+def plot_spatial_ecotypes(recovery: SlideRecovery | SpatialRecovery) -> Figure:
     """Each ecotype on the slide."""
+    result = one_result(recovery)
     values = result.ecotype_abundances.drop(columns=SPOT_COLUMNS)
     if values.columns.empty:
         return notice("Ecotypes", result.ecotypes.note)
-    return _maps(result, canvas, "Ecotypes", values, ecotype_colours(values.columns))
+    return _maps(result, "Ecotypes", values, ecotype_colours(values.columns))

@@ -122,7 +122,7 @@ def plot_states(result: Result, cell_type: str) -> Figure:
 
     For a recovery, the model's own fold changes stand beside them.
     """
-    own = result.states[cell_type]
+    own = result.of_type(cell_type)
     values, colours = own.heatmap, state_colours(own.model.states.index)
     if values.empty:
         return notice(cell_type, f"no {result.noun} were assigned to a state with markers")
@@ -144,7 +144,7 @@ def plot_states(result: Result, cell_type: str) -> Figure:
     scales = {"Relative expression": ax.images[0]}
     if beside_model:
         first, states = Panel(made, 1.3, 1.8, 1.25, 3.6), own.model.states
-        changes = own.model.fold_changes.loc[values.index, states.to_numpy()].to_numpy()
+        changes = own.model.changes.loc[values.index].to_numpy()
         named = first.draw(changes, rows, states.index, cmap=EXPRESSION, vmin=-1.5, vmax=1.5)
         bars[0] = Bar("State", states.index.to_series(), colours)
         first.top_bars(bars[:1], f"Model\n{short(result.model.name, 20)}", named=False)

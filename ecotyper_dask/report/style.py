@@ -1,6 +1,7 @@
 """What every figure shares: type, colours, and how it is saved."""
 
 import functools
+import io
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any, ParamSpec
 
 import matplotlib as mpl
+from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import LinearSegmentedColormap, to_hex
 from matplotlib.figure import Figure
@@ -105,10 +107,36 @@ def figure(draw: Callable[P, Figure]) -> Callable[P, Figure]:
     return styled
 
 
+class _Figure(Figure):
+    """Saves in the style that it was drawn in, and shows in a notebook without pyplot."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with _styled():
+            options.setdefault("bbox_inches", "tight")
+            super().savefig(*arguments, **options)
+
+    def _repr_png_(self) -> bytes:
+        with io.BytesIO() as buffer:
+            self.savefig(buffer, format="png", dpi=120)
+            return buffer.getvalue()
+
+
 def blank(width: float, height: float, **options: Any) -> Figure:
-    made = Figure((width, height), DPI, **options)
+    made = _Figure((width, height), DPI, **options)
     FigureCanvasAgg(made)
     return made
+
+
+def grid(count: int, width: float, height: float, across: int = 4) -> tuple[Figure, list[Axes]]:
+    """So many panels of one size, in rows."""
+    across = min(count, across)
+    down = -(-count // across)
+    made = blank(across * width, down * height, layout="constrained")
+    return made, [made.add_subplot(down, across, i + 1) for i in range(count)]
+
+
+def significance(p: float, q: float) -> str:
+    return f"p = {p:.2g}, Q = {q:.2g}"
 
 
 def notice(title: str, text: str) -> Figure:
@@ -123,6 +151,9 @@ def save(drawn: Figure, stem: Path) -> None:
     """Write PNG and PDF."""
     stem.parent.mkdir(parents=True, exist_ok=True)
     with _styled():
+        if engine := drawn.get_layout_engine():  # Once is enough for both files.
+            engine.execute(drawn)
+            drawn.set_layout_engine(None)
         box = drawn.get_tightbbox().padded(0.08)
         drawn.savefig(f"{stem}.png", dpi=DPI, bbox_inches=box, pil_kwargs={"compress_level": 3})
         drawn.savefig(f"{stem}.pdf", dpi=DPI, bbox_inches=box, metadata={"CreationDate": None})

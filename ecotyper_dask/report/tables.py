@@ -8,6 +8,7 @@ from ecotyper_dask.io.output import PURIFIED, folder_names
 from ecotyper_dask.io.writing import write_matrix, write_table
 from ecotyper_dask.results import (
     Discovery,
+    Findings,
     LabelledEcotypes,
     Purification,
     Recovery,
@@ -15,6 +16,8 @@ from ecotyper_dask.results import (
     SlideRecovery,
     States,
 )
+from ecotyper_dask.results.saved import save_result
+from ecotyper_dask.results.trust import state_table
 
 _EVIDENCE = ["MaxEcotype", "AssignmentP", "AssignmentQ", "AssignedToEcotypeStates", "Ecotype"]
 
@@ -76,12 +79,22 @@ def _write_discovery(found: Discovery, folder: Path, folders: dict[str, str]) ->
     found.model.save(folder / "model.zarr")
 
 
-def write_tables(result: Result, folder: Path) -> None:
+def write_tables(result: Result | Findings, folder: Path) -> None:
+    save_result(result, folder)
+    if isinstance(result, Findings):
+        for name, table in result.tables().items():
+            write_table(table, folder / f"{name}.tsv", r_style=False)
+        return
     folders = folder_names(result.states)
     if isinstance(result, Discovery | LabelledEcotypes):
-        write_table(result.model.candidates, folder / "Ecotypes" / "candidates.tsv", r_style=False)
+        table = result.model.candidates
+        stability = table["InitialEcotype"].map(result.communities.stability)
+        write_table(
+            table.assign(Stability=stability), folder / "Ecotypes" / "candidates.tsv", r_style=False
+        )
     if not isinstance(result, LabelledEcotypes):
         write_table(result.assignments, folder / "assignments.tsv", r_style=False)
+        write_table(state_table(result), folder / "states.tsv", r_style=False)
     write_table(result.samples, folder / "samples.tsv", r_style=False)
     if isinstance(result, SlideRecovery):
         write_table(result.state_abundances, folder / "state_abundances.txt")

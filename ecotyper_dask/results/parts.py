@@ -90,3 +90,11 @@ class Layout:
     excluded: pd.Categorical | None = None  #: why a column takes no part
     colour_bars: list[str] = field(default_factory=list)
     noun: str = "samples"  #: what the columns are
+
+    def by_sample(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A table of the columns as one of samples, less whatever varies within a sample."""
+        if self.samples is None:
+            return table
+        grouped = table.groupby(self.samples, observed=False)
+        found = grouped.first().loc[:, grouped.nunique().max() <= 1]
+        return found.set_axis(found.index.astype(object))

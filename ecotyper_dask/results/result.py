@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ecotyper_dask.ecotypes.communities import Communities
-from ecotyper_dask.errors import InputError, some
+from ecotyper_dask.errors import InputError, nearest, some
 from ecotyper_dask.io.names import match
 from ecotyper_dask.model.model import Model
 from ecotyper_dask.results.parts import Layout, SampleEcotypes, States
@@ -60,6 +60,16 @@ class Result:
     @property
     def noun(self) -> str:
         return self.layout.noun
+
+    def of_type(self, cell_type: str) -> States:
+        if cell_type not in self.states:
+            why = (
+                f"It was skipped: {self.skipped[cell_type]}."
+                if cell_type in self.skipped
+                else nearest(cell_type, self.states)
+            )
+            raise InputError(f"{cell_type!r} has no states. {why}")
+        return self.states[cell_type]
 
     @cached_property
     def assignments(self) -> pd.DataFrame:
@@ -137,7 +147,7 @@ class Result:
             rows, "index", columns=["Rank", "States", self.noun.capitalize(), "Assigned"]
         )
 
-    def _remarks(self) -> list[str]:
+    def remarks(self) -> list[str]:
         lines = [f"Skipped {name}: {reason}." for name, reason in self.skipped.items()]
         if self.ecotypes.note:
             return [*lines, f"No ecotypes: {self.ecotypes.note}."]
@@ -159,10 +169,10 @@ class Result:
 
     def __repr__(self) -> str:
         table = [self.summary().to_string()] if self.states else []
-        return "\n".join([*table, *self._remarks()])
+        return "\n".join([*table, *self.remarks()])
 
     def _repr_html_(self) -> str:
-        remarks = "".join(f"<p>{html.escape(line)}</p>" for line in self._remarks())
+        remarks = "".join(f"<p>{html.escape(line)}</p>" for line in self.remarks())
         return f"{self.summary().to_html()}{remarks}"
 
 

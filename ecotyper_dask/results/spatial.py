@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from ecotyper_dask.errors import InputError
-from ecotyper_dask.io.slides import Geometry
+from ecotyper_dask.io.geometry import Geometry
 from ecotyper_dask.results.result import Recovery, annotate
 
 #: The columns before the states or ecotypes in a table of spots.
@@ -62,3 +62,12 @@ class SpatialRecovery:
         return "".join(
             f"<h4>{html.escape(name)}</h4>{own._repr_html_()}" for name, own in self.slides.items()
         )
+
+
+def one_result(result: Any) -> Any:
+    """The result itself, or the only slide of a Visium recovery."""
+    if not isinstance(result, SpatialRecovery):
+        return result
+    if len(result.slides) > 1:
+        raise InputError(f"There are {len(result.slides)} slides. Give one: `result.slides[name]`.")
+    return next(iter(result.slides.values()))

@@ -175,9 +175,11 @@ class Search:
         self,
         prepared: Mapping[str, Prepared],
         genes: Mapping[str, Rows],
-        bases: Mapping[str, Floats],
+        fits: Fits,
+        ranks: Mapping[str, int],
     ) -> dict[str, Fitted]:
         """Label the drawn columns, find the markers, and apply the quality filter."""
+        bases = fits.bases(ranks)
         shown = {
             name: random_draw(
                 prepared[name].shape[0], HEATMAP_COLUMNS, self.settings.seed, "heatmap"
@@ -201,7 +203,8 @@ class Search:
                 pd.Series(found["usable"], index),
                 pd.Series(initial, initial),
             )
-            measures = quality.measure_states(model)
+            stability = fits.stability(name, ranks[name], markers.top_states(found["abundances"]))
+            measures = quality.measure_states(model).assign(Stability=stability)
             dropped = (
                 quality.quality_filter(measures, self.settings.marker_ratio)
                 if self.settings.quality_filter
@@ -220,7 +223,7 @@ class Search:
         self, layout: Layout, fitted: Mapping[str, Fitted], states: dict[str, States]
     ) -> results.Discovery:
         """Find the ecotypes, and publish the result."""
-        profiles = sample_profiles(states, layout) if len(states) > 1 else None
+        profiles = sample_profiles(states, layout) if states else None
         communities, ecotypes = ecotypes_of(profiles, layout, self.settings, self.settings.seed)
         models = {name: own.model for name, own in states.items()}
         curves = [

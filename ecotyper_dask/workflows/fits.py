@@ -17,6 +17,7 @@ from ecotyper_dask.errors import InputError
 from ecotyper_dask.nmf.consensus import cophenetic
 from ecotyper_dask.nmf.lanes import LANES
 from ecotyper_dask.nmf.solver import Fit, Restart, factorise
+from ecotyper_dask.statistics import best_jaccard
 from ecotyper_dask.workflows.matrices import SolverMatrix
 from ecotyper_dask.workflows.needs import Need, fit_bytes
 from ecotyper_dask.workflows.run import Run
@@ -192,6 +193,13 @@ class Fits:
 
     def labels(self, name: str, rank: int) -> NDArray[np.uint8]:
         return self._saved[name][self._best(name, rank)].labels
+
+    def stability(self, name: str, rank: int, labels: NDArray[np.intp]) -> NDArray[np.float64]:
+        """Each state's mean Jaccard index with its best match in each restart but the best."""
+        others = sorted(set(self._at(rank)) - {self._best(name, rank)})
+        return np.mean(
+            [best_jaccard(labels, self._saved[name][r].labels, rank) for r in others], axis=0
+        )
 
     def bases(self, ranks: Mapping[str, int]) -> dict[str, NDArray[np.float32]]:
         best = {name: self._best(name, rank) for name, rank in ranks.items()}

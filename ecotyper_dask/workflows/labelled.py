@@ -54,7 +54,7 @@ def discover_ecotypes(annotation: Any = None, **options: Any) -> LabelledEcotype
                 continue
             shares = cell_shares(own.codes.astype(np.intp), samples, own.categories)
             parts.append(Profiles.of(name, shares, pd.Series(own.categories, own.categories)))
-        profiles = Profiles.join(parts, sample_ids(layout)) if len(parts) > 1 else None
+        profiles = Profiles.join(parts, sample_ids(layout)) if parts else None
         communities, ecotypes = ecotypes_of(profiles, layout, settings, settings.seed)
         model = Model("Ecotypes", {}, communities.candidates, run.record)
         result = LabelledEcotypes(model, layout, {}, skipped, ecotypes, run.record, communities)

@@ -93,7 +93,7 @@ def discover_in_profiles(
 
     genes = {name: np.arange(own.shape[1]) for name, own in prepared.items()}
     sweep = Fits(run, matrices.expression(run, prepared, genes), settings.restarts)
-    fitted = search.describe(prepared, genes, sweep.bases(search.choose_ranks(sweep, prepared)))
+    fitted = search.describe(prepared, genes, sweep, search.choose_ranks(sweep, prepared))
     if settings.dropout_filter and fitted:
         fitted = _filter_dropout(run, prepared, fitted)
 

@@ -88,7 +88,7 @@ class Projection:
         self.coverage[["FoundGenes", "VaryingGenes", "Columns"]] = 0
         self.run.record["inputs"]["model"] = {
             "name": self.model.name,
-            "fingerprint": digest(self.model.candidates, [own.basis for own in parts.values()]),
+            "fingerprint": digest(self.model.candidates, self.model.fingerprint),
         }
 
     def read(

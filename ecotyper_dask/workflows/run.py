@@ -5,6 +5,7 @@ import os
 import platform
 import tempfile
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from copy import copy
@@ -29,7 +30,9 @@ from ecotyper_dask.io.ingest import GeneChoice, write_store
 from ecotyper_dask.io.source import Source
 from ecotyper_dask.io.store import Store
 from ecotyper_dask.io.writing import write_table
-from ecotyper_dask.results import Result
+from ecotyper_dask.report.figures import write_figures
+from ecotyper_dask.report.tables import write_tables
+from ecotyper_dask.results import Findings, Result
 from ecotyper_dask.version import __version__
 
 log = logging.getLogger(__name__)
@@ -74,6 +77,7 @@ class Run:
         self._started = time.monotonic()
         self.record: dict[str, Any] = {
             "command": command,
+            "id": uuid.uuid4().hex,
             "started": datetime.now(UTC).isoformat(timespec="seconds"),
             "seed": settings.seed,
             "settings": _described(dict(settings)),
@@ -156,30 +160,31 @@ class Run:
             write_store(source, path, keep=keep, advance=progress.advance)
         return self._stores.setdefault(key, Store(path.resolve(), key))
 
-    def write(self, tables: Writer, figures: Writer | None = None) -> None:
-        """Write the tables, and only then the figures, so that a failed figure loses nothing."""
+    def write(self, *stages: Writer) -> None:
+        """Publish each stage's files before the next starts, so that its failure loses nothing."""
         self.record["seconds"] = round(time.monotonic() - self._started, 1)
         if self.output is None:
             return
         folder = output.OutputFolder(self.folder.parent, self.record)
-        with folder.adding() as stage:
-            tables(stage)
-        if figures and self.settings.figures:
-            log.info("Drawing the figures")
+        for write in stages:
             with folder.adding() as stage:
-                figures(stage)
+                write(stage)
         log.info("The results are in %s", self.output)
 
-    def publish(self, result: Result) -> None:
-        from ecotyper_dask.report.tables import write_tables
+    def publish(self, result: Result | Findings) -> None:
+        def figures(stage: Path) -> None:
+            if self.settings.figures:
+                log.info("Drawing the figures")
+                write_figures(result, stage)
 
-        def figures(folder: Path) -> None:
-            from ecotyper_dask.report.figures import write_figures
+        def report(stage: Path) -> None:
+            from ecotyper_dask.report.page import render
 
-            write_figures(result, folder)
+            (stage / output.REPORT).write_bytes(render(result, self.folder.parent, {}))
 
-        self.record["skipped"] = result.skipped
-        self.write(partial(write_tables, result), figures)
+        if isinstance(result, Result):
+            self.record["skipped"] = result.skipped
+        self.write(partial(write_tables, result), figures, report)
 
     def publish_table(self, table: pd.DataFrame) -> pd.DataFrame:
         """For a command whose output is one file."""

@@ -52,9 +52,10 @@ def with_ecotypes(layout: Layout, profiles: Profiles, members: pd.Series) -> Sam
 def ecotypes_of(
     profiles: Profiles | None, layout: Layout, settings: Ecotypes, seed: int
 ) -> tuple[Communities, SampleEcotypes]:
-    """Discover ecotypes. There are no profiles if under two cell types have states."""
-    if profiles is None:
-        return Communities.none(), without_ecotypes(layout, "fewer than two cell types have states")
+    """Discover ecotypes. There are no profiles if no cell type has states."""
+    if profiles is None or profiles.top.index.get_level_values("CellType").nunique() < 2:
+        note = "fewer than two cell types have states"
+        return Communities.none(), without_ecotypes(layout, note, profiles)
     communities = find_communities(
         profiles,
         jaccard_p=settings.jaccard_p,

@@ -54,7 +54,7 @@ def discover_scrna(
         genes = _find_markers(run, prepared, sweep, ranks)
         refit = Fits(run, matrices.expression(run, prepared, genes), settings.restarts)
         refit.fit("Fitting expression", {name: [rank] for name, rank in ranks.items()})
-        fitted = search.describe(prepared, genes, refit.bases(ranks))
+        fitted = search.describe(prepared, genes, refit, ranks)
 
         targets = {
             name: _target(cells[name], prepared[name], genes[name], own)

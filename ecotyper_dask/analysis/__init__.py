@@ -1,0 +1,1 @@
+"""Statistics on labelled samples, markers and spots."""

@@ -1,0 +1,73 @@
+"""Annotation columns as numbers, groups and survival outcomes."""
+
+import numpy as np
+import pandas as pd
+
+from ecotyper_dask.errors import InputError, some
+from ecotyper_dask.io.annotation import Annotation
+from ecotyper_dask.io.delimited import MISSING
+from ecotyper_dask.io.numbers import NumberReader
+
+#: Further ways in which TCGA's and cBioPortal's tables say that a value is missing.
+_UNKNOWN = ("unknown", "not reported", "--", "'--", "-", ".", "?")
+_EVENTS = {
+    **dict.fromkeys(["1", "true", "t", "yes", "dead", "deceased", "died", "event"], 1.0),
+    **dict.fromkeys(["0", "false", "f", "no", "alive", "living", "censored"], 0.0),
+}
+
+
+def groups(annotation: Annotation, column: str) -> pd.Series:
+    """As text, and missing where the table says so in any of the usual ways."""
+    labels = pd.Series(annotation.labels(column), annotation.table.index, object, column)
+    lowered = labels.astype(str).str.lower()
+    # "None" is as often a treatment as a gap.
+    gaps = {text.lower() for text in (*MISSING, *_UNKNOWN)} - {"none"}
+    return labels.mask(
+        lowered.isin(gaps) | lowered.str.fullmatch(r"\[(not .*|unknown|discrepancy)\]")
+    )
+
+
+def numbers(annotation: Annotation, column: str) -> pd.Series:
+    labels, reader = groups(annotation, column), NumberReader(annotation.name)
+    values = reader.read_column(labels.fillna(""))
+    reader.finish()
+    return pd.Series(np.where(np.isinf(values), np.nan, values), labels.index, name=column)
+
+
+def typed(annotation: Annotation, column: str) -> pd.Series:
+    """Floats if the column holds over two different numbers, and otherwise groups.
+
+    Categorical columns of a DataFrame are always groups.
+    """
+    labels = groups(annotation, column)
+    numeric = labels.dropna().astype(str).str.fullmatch(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
+    categorical = isinstance(annotation.table[column].dtype, pd.CategoricalDtype)
+    # A few words among many numbers are faults, which `numbers` then names.
+    measured = labels[numeric.index][numeric].nunique() > (2 if numeric.all() else 12)
+    return (
+        numbers(annotation, column)
+        if measured and numeric.mean() > 0.8 and not categorical
+        else labels
+    )
+
+
+def events(annotation: Annotation, column: str, event_value: str | None) -> pd.Series:
+    """1 for an event, and 0 for a censored sample."""
+    labels = groups(annotation, column)
+    if event_value is not None:
+        if not (labels == event_value).any():
+            raise InputError(
+                f"--event-value: {column!r} has no {event_value!r}, only"
+                f" {some(labels.dropna().unique())}."
+            )
+        return (labels == event_value).astype(float).where(labels.notna())
+    # cBioPortal writes "1:DECEASED".
+    found = labels.map(
+        lambda text: _EVENTS.get(text.lower().removesuffix(".0").partition(":")[0]), "ignore"
+    )
+    if (found.isna() & labels.notna()).any():
+        raise InputError(
+            f"{annotation.name}: {column!r} has {some(labels.dropna().unique())}. Say which is the"
+            " event with --event-value."
+        )
+    return found.astype(float)

@@ -1,0 +1,151 @@
+"""A run's methods in prose, from the settings that it really had, and the papers to cite."""
+
+from typing import Any
+
+from ecotyper_dask.results import Discovery, Findings, Recovery, Result, SlideRecovery
+
+PAPERS = {
+    "Luca et al. 2021": "Luca, Steen et al. Cell (2021): EcoTyper in carcinoma.",
+    "Steen et al. 2021": "Steen, Luca et al. Cancer Cell (2021): EcoTyper in lymphoma.",
+    "Brunet et al. 2004": "Brunet et al. PNAS (2004): NMF and the cophenetic coefficient.",
+    "Newman et al. 2015": "Newman et al. Nature Methods (2015): CIBERSORT.",
+    "Newman et al. 2019": "Newman et al. Nature Biotechnology (2019): CIBERSORTx.",
+    "Subramanian et al. 2005": "Subramanian et al. PNAS (2005): GSEA.",
+}
+_RANK_RULES = {
+    "bounded": (
+        "the last at which the cophenetic coefficient crossed {cophenetic}, among ranks bounded by"
+        " the number of dimensions that stood out from shuffled data"
+    ),
+    "last": "the last at which the cophenetic coefficient crossed {cophenetic}",
+    "first": "the first at which the cophenetic coefficient crossed {cophenetic}",
+}
+#: For each analysis, a sentence in which its settings are filled in.
+_ANALYSES = {
+    "analyze survival": (
+        "Abundances were related to survival by Cox models with Efron's ties, and labels by"
+        " log-rank tests; cohorts were combined by z-scores weighted by the root of their events."
+    ),
+    "analyze associate": (
+        "Abundances were related to annotations over samples, by Mann–Whitney, Kruskal–Wallis or"
+        " Spearman tests."
+    ),
+    "analyze enrich": (
+        "Gene sets with {min_size} to {max_size} of a cell type's model genes were tested by the"
+        " hypergeometric test on each state's markers, and by preranked GSEA (Subramanian et al."
+        " 2005) on its fold changes with {permutations} permutations."
+    ),
+    "analyze spatial": (
+        "Moran's I over adjacent spots was tested against {permutations} shuffles of the spots, and"
+        " its bivariate form against as many toroidal shifts; slides were combined by Stouffer's"
+        " method."
+    ),
+    "analyze match": "States were matched between models by the correlation of their fold changes.",
+}
+
+
+def _deconvolution(record: dict[str, Any]) -> list[str]:
+    lines = []
+    if how := record.get("fractions"):
+        method = {
+            "svr": "ν-support-vector regression (Newman et al. 2015)",
+            "nnls": "non-negative least squares",
+            "CIBERSORTx": "CIBERSORTx (Newman et al. 2019)",
+        }[how["method"]]
+        tiers = (
+            name + ("" if mode == "none" else f" with {mode}-mode correction (Newman et al. 2019)")
+            for name, mode in how["batch correction"].items()
+        )
+        lines.append(f"Cell type fractions were estimated by {method}, on {' and '.join(tiers)}.")
+    if how := record.get("purification"):
+        ours = (
+            "a conditional mean in which each gene belongs to one cell type at most, which is not"
+            " CIBERSORTx HiRes"
+        )
+        lines.append(f"Expression was purified by {ours if how == 'built in' else how}.")
+    return lines
+
+
+def _discovery(found: Discovery, options: dict[str, Any]) -> list[str]:
+    genes = options["filter_genes"]
+    lines = {
+        "no filter": [],
+        "cell type specific": ["Genes were restricted to those specific to each cell type."],
+    }.get(genes, [f"The {genes} genes of highest variance were kept."])
+    if "max_cells" in options:
+        lines.append(
+            f"Up to {options['max_cells']:,} cells of each type were fitted, and every cell was"
+            " then projected on the states."
+        )
+    lines.append(
+        f"States were found by NMF (Brunet et al. 2004) with {options['restarts']} restarts at each"
+        f" rank up to {options['max_states']}. The rank was"
+        f" {_RANK_RULES[options['rank_rule']].format(**options)}."
+    )
+    if found.fixed_ranks:
+        lines.append(f"The rank was set by hand for {', '.join(sorted(found.fixed_ranks))}.")
+    if options["quality_filter"]:
+        lines.append(
+            "States were dropped for 10 markers or fewer, or for mostly negative weights with a"
+            f" marker ratio up to {options['marker_ratio']}."
+        )
+    if options.get("dropout_filter"):
+        lines.append("States whose markers looked like dropout were dropped.")
+    return lines
+
+
+def _of_run(result: Result) -> list[str]:
+    record, options = result.provenance, result.provenance["settings"]
+    lines = [f"Expression values were taken as {record['values']}."] if "values" in record else []
+    lines += _deconvolution(record)
+    if options.get("scale_by"):
+        lines.append(f"Genes were standardised within each {options['scale_by']}.")
+    if isinstance(result, Discovery):
+        lines += _discovery(result, options)
+    if not isinstance(result, Recovery):
+        overlaps = f", with overlaps at p > {options['jaccard_p']:g} set to 0" * (
+            options["jaccard_p"] < 1
+        )
+        return [
+            *lines,
+            (
+                f"States were clustered by the Jaccard index of their samples{overlaps}. Clusters"
+                f" of {options['min_ecotype_states']} states or more were ecotypes at a family-wise"
+                f" permutation p ≤ {options['ecotype_p']:g}."
+            ),
+        ]
+    loss = {"kl": "the Kullback–Leibler divergence", "frobenius": "squared error"}[options["loss"]]
+    lines.append(
+        f"The states of the model {result.model.name} were recovered by projecting the"
+        f" {result.noun} on its basis under {loss}."
+    )
+    if options.get("subsample", 0) >= 50:
+        lines.append(f"A random {options['subsample']:,} of each cell type were used.")
+    if options["candidates"]:
+        lines.append(
+            "Clusters of states that were not significant in the discovery were recovered too."
+        )
+    if isinstance(result, SlideRecovery):
+        lines.append("Each spot's top state was weighted by its cell type's fraction.")
+    return lines
+
+
+def describe(result: Result | Findings, analyses: list[Findings]) -> tuple[str, list[str]]:
+    """The paragraph, and the papers that it cites."""
+    record = result.provenance
+    program = f"ecotyper-dask {record['versions']['ecotyper-dask']} (seed {record['seed']})"
+    if isinstance(result, Findings):
+        lines, analyses = [f"The analysis used {program}."], [result]
+    else:
+        lines = [
+            f"We applied EcoTyper (Luca et al. 2021; Steen et al. 2021) with {program}.",
+            *_of_run(result),
+        ]
+    for own in analyses:
+        lines.append(
+            _ANALYSES.get(own.provenance["command"], "").format(**own.provenance["settings"])
+        )
+    if any("Q" in table for own in analyses for table in own.tables().values()):
+        lines.append("False discovery rates are Benjamini and Hochberg's.")
+    text = " ".join(filter(None, dict.fromkeys(lines)))
+    return text, [paper for key, paper in PAPERS.items() if key in text]

@@ -1,0 +1,82 @@
+"""A result in its output folder, from which analyses and figures are made later."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ecotyper_dask.ecotypes.communities import Communities
+from ecotyper_dask.ecotypes.profiles import Profiles
+from ecotyper_dask.errors import InputError
+from ecotyper_dask.io import archive
+from ecotyper_dask.io.geometry import Geometry
+from ecotyper_dask.io.output import ANALYSES, RESULT
+from ecotyper_dask.io.readers import existing
+from ecotyper_dask.model.model import CellTypeModel, Model
+from ecotyper_dask.results.findings import Findings
+from ecotyper_dask.results.parts import Layout, SampleEcotypes, States
+from ecotyper_dask.results.purification import Purification
+from ecotyper_dask.results.result import Discovery, Result
+from ecotyper_dask.results.spatial import SlideRecovery, SpatialRecovery
+
+_PARTS = [
+    CellTypeModel,
+    Communities,
+    Geometry,
+    Layout,
+    Model,
+    Profiles,
+    Purification,
+    SampleEcotypes,
+    States,
+]
+
+
+def _family(kind: type) -> list[type]:
+    children: list[type] = kind.__subclasses__()
+    return [kind, *(own for child in children for own in _family(child))]
+
+
+def save_result(result: Result | Findings, folder: Path) -> None:
+    if isinstance(result, SlideRecovery):
+        result = replace(result, geometry=replace(result.geometry, image=result.geometry.grey()))
+    if isinstance(result, Discovery) and result.purification:
+        # The profiles can be as large as the input, and have files of their own.
+        result = replace(result, purification=None)
+    archive.save(result, folder / RESULT)
+
+
+def read_result(folder: Path) -> Any:
+    return archive.load(folder / RESULT, [*_PARTS, *_family(Result), *_family(Findings)])
+
+
+def result_folders(path: str | os.PathLike[str]) -> list[Path]:
+    """The folder itself, or the recoveries that it holds."""
+    folder = existing(path)
+    if (folder / RESULT).is_file():
+        return [folder]
+    if found := sorted(own.parent for own in folder.glob(f"*/{RESULT}")):
+        return found
+    raise InputError(f"{path}: holds no {RESULT}. Name the output folder of a finished run.")
+
+
+def load_result(path: str | os.PathLike[str]) -> Any:
+    """What the command that wrote an output folder returned, without any purified profiles."""
+    found = [read_result(folder) for folder in result_folders(path)]
+    if all(isinstance(own, SlideRecovery) for own in found):
+        return SpatialRecovery({own.name: own for own in found})
+    if len(found) > 1:
+        raise InputError(f"{path}: holds {len(found)} runs. Name the folder of one.")
+    return found[0]
+
+
+def analyses_of(result: Result, folder: Path) -> dict[Path, Findings]:
+    """The saved analyses of the result in `folder`, alone or with the runs beside it."""
+    places = (own / ANALYSES for own in (folder, folder.absolute().parent))
+    saved = {
+        own.parent: read_result(own.parent)
+        for place in places
+        for own in sorted(place.glob(f"*/{RESULT}"))
+    }
+    ours = result.provenance["id"]
+    return {own: found for own, found in saved.items() if ours in found.provenance.get("runs", ())}

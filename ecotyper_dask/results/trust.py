@@ -1,0 +1,47 @@
+"""How much stands behind each state and ecotype of a result."""
+
+import numpy as np
+import pandas as pd
+
+from ecotyper_dask.model.model import natural_order
+from ecotyper_dask.results.result import Discovery, LabelledEcotypes, Result
+
+
+def state_table(result: Result) -> pd.DataFrame:
+    """A row for each kept state.
+
+    `EffectiveSamples` is the inverse Simpson index of its cells' samples, and so near 1 for a state
+    that one patient makes. `Stability` is its mean Jaccard index with its match in each restart.
+    """
+    rows, ecotypes = [], result.model.members
+    for name, own in result.states.items():
+        codes, markers = own.labels["State"].cat.codes.to_numpy(), own.model.markers["State"]
+        for code, (state, initial) in enumerate(own.model.states.items()):
+            row = {"CellType": name, "State": state, "Ecotype": ecotypes.get((name, state))}
+            row[result.noun.capitalize()] = int((codes == code).sum())
+            if result.layout.samples is not None:
+                samples = result.layout.samples.codes[own.rows[codes == code]]
+                counts = np.bincount(samples[samples >= 0], minlength=1)
+                shares = counts / max(counts.sum(), 1)
+                row["Samples"], row["LargestSampleShare"] = int((counts > 0).sum()), shares.max()
+                row["EffectiveSamples"] = 1 / (shares**2).sum() if counts.any() else 0.0
+            if isinstance(result, Discovery):
+                row["Stability"] = result.quality[name].loc[initial, "Stability"]
+            rows.append(row | {"Markers": ", ".join(markers.index[markers == state][:5])})
+    return pd.DataFrame(rows, columns=None if rows else ["CellType", "State"])
+
+
+def ecotype_table(result: Result) -> pd.DataFrame:
+    """A row for each candidate ecotype.
+
+    `Stability` is 1 if every bootstrap of the samples finds it again, and 0 at chance.
+    """
+    table = result.model.candidates.groupby("InitialEcotype", sort=False).agg(
+        Ecotype=("Ecotype", "first"), PValue=("PValue", "first"), States=("ID", ", ".join)
+    )
+    if isinstance(result, Discovery | LabelledEcotypes):
+        table.insert(2, "Stability", result.communities.stability.reindex(table.index))
+    assigned = table["Ecotype"].map(result.ecotypes.table["Ecotype"].value_counts())
+    table.insert(1, "Assigned", assigned.fillna(0).astype(int))
+    names = table["Ecotype"].where(table["Ecotype"].notna(), table.index)
+    return table.loc[sorted(table.index, key=lambda own: natural_order(names[own]))].reset_index()
