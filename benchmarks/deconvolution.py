@@ -168,6 +168,5 @@ def colorectal():
 
 
 if __name__ == "__main__":
-    WORK.mkdir(parents=True, exist_ok=True)
     ed.import_signatures(data() / "ecotyper/checkout")
     run_parts(fractions, purify, large, slide, blood, planted, independent, real_cells, colorectal)

@@ -44,13 +44,18 @@ def fresh(name):
     return WORK / name
 
 
+def installed(*packages):
+    """The programs' folder of a peer's own environment."""
+    folder = WORK / packages[0].partition("=")[0]
+    if not (folder / "installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+        subprocess.run([folder / "bin/pip", "install", "-q", *packages], check=True)
+        (folder / "installed").touch()
+    return folder / "bin"
+
+
 def peer():
-    """The ecotyper-py command, installed in an environment of its own."""
-    command = WORK / "peer/bin/ecotyper-py"
-    if not command.exists():
-        subprocess.run([sys.executable, "-m", "venv", WORK / "peer"], check=True)
-        subprocess.run([WORK / "peer/bin/pip", "install", "-q", "ecotyper-py==0.1.0"], check=True)
-    return [command]
+    return [installed("ecotyper-py==0.1.0") / "ecotyper-py"]
 
 
 def _resident(process):
@@ -124,5 +129,6 @@ def describe_machine():
 def run_parts(*parts):
     """Run the parts that the command line names, or else all."""
     describe_machine()
+    WORK.mkdir(parents=True, exist_ok=True)
     for name in sys.argv[1:] or [part.__name__ for part in parts]:
         {part.__name__: part for part in parts}[name]()

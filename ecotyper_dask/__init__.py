@@ -21,14 +21,17 @@ if TYPE_CHECKING:
     from ecotyper_dask.workflows.associations import analyze_associate as analyze_associate
     from ecotyper_dask.workflows.bulk import discover_bulk as discover_bulk
     from ecotyper_dask.workflows.check import check as check
+    from ecotyper_dask.workflows.clusters import cluster as cluster
     from ecotyper_dask.workflows.deconvolve import deconvolve_fractions as deconvolve_fractions
     from ecotyper_dask.workflows.deconvolve import deconvolve_purify as deconvolve_purify
     from ecotyper_dask.workflows.deconvolve import deconvolve_signature as deconvolve_signature
     from ecotyper_dask.workflows.demo import demo as demo
+    from ecotyper_dask.workflows.embedding import embed as embed
     from ecotyper_dask.workflows.enrichment import analyze_enrich as analyze_enrich
     from ecotyper_dask.workflows.ingest import ingest as ingest
     from ecotyper_dask.workflows.ingest import open_store as open_store
     from ecotyper_dask.workflows.labelled import discover_ecotypes as discover_ecotypes
+    from ecotyper_dask.workflows.metagenes import metagenes as metagenes
     from ecotyper_dask.workflows.models import export_model as export_model
     from ecotyper_dask.workflows.models import fetch_model as fetch_model
     from ecotyper_dask.workflows.models import fetch_signatures as fetch_signatures
@@ -64,6 +67,7 @@ _MODULES = {
     "analyze_survival": "workflows.survival",
     "analyze_trust": "workflows.trust",
     "check": "workflows.check",
+    "cluster": "workflows.clusters",
     "deconvolve_fractions": "workflows.deconvolve",
     "deconvolve_purify": "workflows.deconvolve",
     "deconvolve_signature": "workflows.deconvolve",
@@ -72,6 +76,7 @@ _MODULES = {
     "discover_ecotypes": "workflows.labelled",
     "discover_presorted": "workflows.presorted",
     "discover_scrna": "workflows.scrna",
+    "embed": "workflows.embedding",
     "export_model": "workflows.models",
     "fetch_model": "workflows.models",
     "fetch_signatures": "workflows.models",
@@ -82,6 +87,7 @@ _MODULES = {
     "list_models": "workflows.models",
     "load_model": "model.library",
     "load_result": "results.saved",
+    "metagenes": "workflows.metagenes",
     "open_store": "workflows.ingest",
     "plan_bulk": "workflows.plan",
     "plan_presorted": "workflows.plan",

@@ -38,7 +38,14 @@ def like(settings: type[BaseModel], name: str, **changes: Any) -> Any:
     return copied
 
 
+def as_list(given: Any) -> list[Any]:
+    """An option that can be repeated, whether or not it was."""
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
 def split(value: Any) -> Any:
+    if isinstance(value, int | float):
+        return [value]
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
 
 

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, SecretStr
 from ecotyper_dask.options import Options, like, option, pairs, split
 
 MAX_RANK = 100
+MAX_CLUSTERS = 200
 Values = Literal["counts", "linear", "log"]
 Columns = Annotated[list[str], BeforeValidator(split)]
 RankRule = Literal["bounded", "last", "first"]
@@ -505,3 +506,96 @@ class SpatialAnalysis(Analysing, Computing):
 
 class Matching(CellTypeMap, Analysing):
     model: Any = like(Recovery, "model", text="The other model, by its folder or name.")
+
+
+class Reduction(Drawing, Streaming):
+    chunk_size: ClassVar[None] = None  # type: ignore[misc]
+    genes: int = option(2000, "The most variable genes to use.", metavar="N", ge=3, le=10_000)
+    components: int = option(10, "Their principal components to use.", metavar="N", ge=2, le=200)
+
+
+class Clustering(Reduction):
+    method: Literal["graph", "sc3", "pcareduce", "sincera", "snn-cliq", "tsne-kmeans"] = option(
+        "graph", "'graph' is Seurat's method, and alone uses --genes and --components."
+    )
+    k: int | None = option(
+        None, "The number of clusters. By default, estimated.", "-k", ge=2, le=MAX_CLUSTERS
+    )
+    resolution: float = option(
+        0.8, "For 'graph': a higher one gives more clusters.", metavar="X", gt=0
+    )
+    neighbours: int | None = option(
+        None,
+        "Of each cell. By default, 20 for 'graph' and 3 for 'snn-cliq'.",
+        metavar="N",
+        ge=2,
+        le=200,
+    )
+    merge: Literal["best", "sampled"] = option("best", "The pair that 'pcareduce' merges.")
+    max_cells: int = option(
+        5000,
+        "Cells drawn to find markers and, except by 'graph', to cluster. All are labelled.",
+        metavar="N",
+        ge=50,
+        le=20_000,
+    )
+    sample: str | None = like(Cells, "sample")
+
+
+class Embedding(Reduction):
+    annotation: ClassVar[None] = None  # type: ignore[misc]
+    method: Literal["tsne", "umap"] = option("tsne", "The embedding.")
+    perplexity: Annotated[list[Annotated[float, Field(ge=2)]], BeforeValidator(split)] = option(
+        [], "Those of t-SNE to try. By default, 22 from 20 to 800.", metavar="X,..."
+    )
+    neighbours: Annotated[list[Annotated[int, Field(ge=2)]], BeforeValidator(split)] = option(
+        [], "Those of UMAP to try. By default, 5,20,30,40,50.", metavar="N,..."
+    )
+    min_dist: Annotated[list[Annotated[float, Field(ge=0, le=1)]], BeforeValidator(split)] = option(
+        [], "Those of UMAP to try. By default, 0.1,0.4.", metavar="X,..."
+    )
+    space: Any = option(
+        None,
+        "Coordinates to embed in place of the principal components: a table, or a key of obsm.",
+        metavar="PATH|KEY",
+    )
+    embedding: Any = option(
+        None, "An embedding of yours to score: a table, or a key of obsm.", metavar="PATH|KEY"
+    )
+    states: Any = option(None, "A run whose cell states to draw on the embedding.", metavar="RUN")
+
+
+class Metagenes(GeneSets, GeneMap, Drawing, Streaming):
+    repeatable: ClassVar = ("matrix", "annotation", "models", "gene_sets")
+    matrix: Any = like(Input, "matrix", text="One dataset's expression. Repeat it for each.")
+    annotation: Any = like(
+        Input,
+        "annotation",
+        text="What to test the components against: one table, or one for each matrix.",
+    )
+    models: Any = option(
+        None, "A model, in place of a matrix. Repeat it for each.", "-d", metavar="MODEL"
+    )
+    components: int | None = option(
+        None,
+        "Of each dataset. By default, a third of its samples, up to 50.",
+        metavar="K",
+        ge=2,
+        le=100,
+    )
+    runs: int = option(100, "FastICA runs on each dataset.", metavar="N", ge=2, le=200)
+    bootstrap: bool = option(False, "Resample the samples before each run.")
+    sweep: bool = option(False, "Also find the stability at 2, 12, 22... components.")
+    genes: int = option(20_000, "The genes of highest variance to use.", metavar="N", ge=50)
+    max_columns: int = option(5000, "Samples or cells drawn from each dataset.", metavar="N", ge=6)
+    min_members: int | None = option(
+        None,
+        "The fewest components in a community. By default 3, or 2 for two datasets.",
+        metavar="N",
+        ge=2,
+    )
+    columns: Columns = like(Associating, "columns")
+    datasets: Any = option(
+        None, "A table that describes the datasets, whose kinds are then counted.", metavar="PATH"
+    )
+    min_size: int = like(GeneSets, "min_size", default=10)

@@ -1,5 +1,7 @@
 """Tests and corrections shared by the methods. SciPy's `stats` takes a second to import."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, stdtr
@@ -16,6 +18,14 @@ def benjamini_hochberg(p: Doubles) -> Doubles:
     scaled = p[order] * len(order) / np.arange(1, len(order) + 1)
     q[order] = np.minimum(np.minimum.accumulate(scaled[::-1])[::-1], 1)
     return q
+
+
+def holm(p: Doubles) -> Doubles:
+    """Family-wise p-values. Missing ones stay missing and are not counted."""
+    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
+    adjusted = np.full(len(p), np.nan)
+    adjusted[order] = np.minimum(np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)), 1)
+    return adjusted
 
 
 def welch(values: Doubles, first: NDArray[np.bool_]) -> Doubles:
@@ -78,19 +88,34 @@ def _rank_sums(
     return sums, counts, ties
 
 
-def rank_sum(values: NDArray[np.float32], groups: NDArray[np.intp]) -> Doubles:
-    """Two-sided Wilcoxon p-values (rows × groups) of each group of columns against the rest.
+class RankSums(NamedTuple):
+    """Of each row's values in each group of columns (rows × groups), skipping missing ones."""
 
-    Uses the normal approximation with tie and continuity corrections, and skips missing values.
-    """
-    values = np.ascontiguousarray(values)
-    sums, n1, ties = _rank_sums(values, np.argsort(values, axis=1), groups, groups.max() + 1)
-    n = n1.sum(axis=1, keepdims=True)
-    shift = sums - n1 * (n + 1) / 2
-    with np.errstate(divide="ignore", invalid="ignore"):
-        variance = n1 * (n - n1) / 12 * (n + 1 - ties[:, None] / (n * (n - 1)))
-        z = np.abs(shift - np.sign(shift) / 2) / np.sqrt(variance)
-    return 2 * ndtr(-z)
+    sums: Doubles
+    counts: Doubles
+    ties: Doubles  #: for each row, the sum of t³ − t over its runs of t equal values
+
+    @classmethod
+    def of(cls, values: NDArray[np.float32], groups: NDArray[np.intp]) -> "RankSums":
+        values = np.ascontiguousarray(values)
+        return cls(*_rank_sums(values, np.argsort(values, axis=1), groups, groups.max() + 1))
+
+    def p_values(self) -> Doubles:
+        """Wilcoxon's, two-sided, of each group against the rest.
+
+        Uses the normal approximation with tie and continuity corrections.
+        """
+        n1, n = self.counts, self.counts.sum(axis=1, keepdims=True)
+        shift = self.sums - n1 * (n + 1) / 2
+        with np.errstate(divide="ignore", invalid="ignore"):
+            variance = n1 * (n - n1) / 12 * (n + 1 - self.ties[:, None] / (n * (n - 1)))
+            z = np.abs(shift - np.sign(shift) / 2) / np.sqrt(variance)
+        return 2 * ndtr(-z)
+
+
+def average_ranks(values: NDArray[np.float32]) -> Doubles:
+    """Within each row, from 1."""
+    return RankSums.of(values, np.arange(values.shape[1])).sums
 
 
 def adjusted_rand(first: NDArray[np.intp], second: NDArray[np.intp]) -> float:
@@ -112,3 +137,8 @@ def best_jaccard(labels: NDArray[np.integer], other: NDArray[np.integer], count:
     both = np.bincount(cells, minlength=count * width).reshape(count, width)
     either = both.sum(axis=1, keepdims=True) + both.sum(axis=0) - both
     return np.asarray((both / np.maximum(either, 1)).max(axis=1))
+
+
+def by_size(labels: NDArray[np.intp]) -> NDArray[np.intp]:
+    """The same groups, numbered from 0 by falling size."""
+    return np.asarray(np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels])

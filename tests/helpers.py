@@ -159,3 +159,8 @@ def process_cluster(workers, processes=True):
         Client(cluster) as client,
     ):
         yield client
+
+
+def pbmc_counts(data):
+    parts = sorted(data.glob("companions/scdeed/pbmc3k_counts_part*.tsv.gz"))
+    return pd.concat([read(path, index_col=0, keep_default_na=False) for path in parts], axis=1)

@@ -84,9 +84,24 @@ def test_survival_statistics_are_calibrated():
         assert stats.kstest(p, "uniform").pvalue > 0.01
 
 
+def test_groups_that_never_share_a_stratum_are_not_compared():
+    table, outcomes = outcomes_of(np.random.default_rng(0), effect=0.3)
+    labels = table.stratum.astype(str) + (table.x > 0).astype(str)
+    each = [
+        survival.log_rank(own, outcomes)["ChiSquared"] for _, own in labels.groupby(table.stratum)
+    ]
+    assert survival.log_rank(labels, outcomes)["P"] == pytest.approx(stats.chi2.sf(sum(each), 3))
+
+
 def test_a_cox_model_with_no_maximum_is_missing():
     table, outcomes = outcomes_of(np.random.default_rng(0))
-    for values in (table.age * 2, table.stratum, table.x * 0, 1 - table.event):
+    for values in (
+        table.age * 2,
+        table.stratum,
+        table.x * 0,
+        1.0 * (table.x == table.x.max()),
+        1 - table.event,
+    ):
         assert np.isnan(survival.cox(values, outcomes)["Z"])
 
 
@@ -117,8 +132,9 @@ def test_clinical_tables_as_people_keep_them(cohort):
         got = ed.analyze_survival(cohort, tcga, time="death,seen", **event, **QUIET).cox
         pd.testing.assert_frame_equal(got, expected)
     for options, message in [
-        ({"time": "death"}, "without an event have no 'death'"),
-        ({"event": "coded"}, "--event-value"),
+        ({"time": "death"}, "Give both"),
+        ({"time": "death", "event": "status"}, "without an event have no 'death'"),
+        ({"event": "coded", "time": "OS_Time"}, "--event-value"),
         ({"where": "coded=3"}, "has no '3'"),
         ({"where": "coded=1"}, "0 events"),
     ]:
@@ -268,6 +284,8 @@ def test_states_of_one_ecotype_lie_together_on_every_slide(found, atlas, tmp_pat
     together = pairs["First"].map(ecotype) == pairs["Second"].map(ecotype)
     assert ((pairs["Q"] < 0.05) & (pairs["I"] > 0)).equals(together)
     assert "Spatial patterns" in (tmp_path / "slide2/report.html").read_text()
+    ed.recover_visium(slide, found.model, name="slide0", output=tmp_path, **QUIET)
+    assert not (tmp_path / "analyses/spatial").exists()
 
 
 def test_best_jaccard_equals_that_of_sets():

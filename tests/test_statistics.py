@@ -14,7 +14,7 @@ def rng(request):
 def test_rank_sum(rng):
     values, groups = rng.poisson(1, (6, 90)).astype(np.float32), rng.integers(3, size=90)
     values[0, :20] = np.nan
-    ours = statistics.rank_sum(values, groups)
+    ours = statistics.RankSums.of(values, groups).p_values()
     for group in range(3):
         sides = values[:, groups == group], values[:, groups != group]
         expected = stats.mannwhitneyu(*sides, axis=1, method="asymptotic", nan_policy="omit")

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, ndtr
 from statsmodels.duration.hazard_regression import PHReg
-from statsmodels.duration.survfunc import SurvfuncRight, survdiff
+from statsmodels.duration.survfunc import SurvfuncRight
 
 from ecotyper_dask.statistics import benjamini_hochberg
 
 MIN_EVENTS = 5
-#: The fewest samples with a label for it to be a group in a log-rank test.
+#: The fewest samples with a label for it to be a group, and that differ from the commonest value.
 MIN_GROUP = 5
 
 
@@ -43,14 +43,19 @@ def _independent(design: pd.DataFrame, strata: pd.Series) -> pd.DataFrame:
 def cox(values: pd.Series, outcomes: Outcomes) -> dict[str, float]:
     """The hazard ratio for one standard deviation of `values`, with Efron's ties and Wald's test.
 
-    It is missing where there are too few events, or the likelihood has no maximum.
+    It is missing with too few events or differing samples, or where the likelihood has no maximum.
     """
     values = values.reindex(outcomes.time.index).dropna()
     time, event, covariates, strata = outcomes.of(values.index)
     effect = error = np.nan
     # The values come last, so that it is they that go if the covariates determine them.
     design = pd.DataFrame(np.column_stack([covariates, values]), values.index)
-    if event.sum() >= MIN_EVENTS and covariates.shape[1] in (x := _independent(design, strata)):
+    varied = len(values) - values.value_counts().max() >= MIN_GROUP
+    if (
+        varied
+        and event.sum() >= MIN_EVENTS
+        and covariates.shape[1] in (x := _independent(design, strata))
+    ):
         model = PHReg(
             time.to_numpy(), x.to_numpy(), event.to_numpy(), strata=strata.to_numpy(), ties="efron"
         )
@@ -96,17 +101,29 @@ def groups_of(labels: pd.Series, outcomes: Outcomes) -> pd.Series:
 def log_rank(labels: pd.Series, outcomes: Outcomes) -> dict[str, float]:
     """Whether survival differs among the groups, within the strata."""
     time, event, _, strata = outcomes.of(labels.index)
-    statistic = np.nan
-    if labels.nunique() > 1 and event.sum() >= MIN_EVENTS:
-        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-            columns = (own.to_numpy() for own in (time, event, labels.astype("category").cat.codes))
-            statistic = survdiff(*columns, strata=strata.to_numpy())[0]
+    members = pd.get_dummies(labels).to_numpy(float)
+    excess, covariance = np.zeros(members.shape[1]), np.zeros((members.shape[1],) * 2)
+    for rows in (np.flatnonzero(strata == own) for own in strata.unique()):
+        times, at = np.unique(time.iloc[rows], return_inverse=True)
+        leaving, dying = np.zeros((2, len(times), members.shape[1]))
+        np.add.at(leaving, at, members[rows])
+        np.add.at(dying, at, members[rows] * event.to_numpy()[rows, None])
+        risk = leaving[::-1].cumsum(axis=0)[::-1]
+        n, deaths = risk.sum(axis=1, keepdims=True), dying.sum(axis=1, keepdims=True)
+        weighted = deaths * (n - deaths) / np.maximum(n - 1, 1) * risk / n
+        excess += (dying - deaths * risk / n).sum(axis=0)
+        covariance += np.diag(weighted.sum(axis=0)) - weighted.T @ (risk / n)
+    # statsmodels' test fails where some groups never share a stratum, and so cannot be compared.
+    values, vectors = np.linalg.eigh(covariance)
+    free = values > 1e-9
+    testable = free.any() and event.sum() >= MIN_EVENTS
+    statistic = ((excess @ vectors)[free] ** 2 / values[free]).sum() if testable else np.nan
     return {
         "Groups": labels.nunique(),
         "Samples": len(labels),
         "Events": int(event.sum()),
         "ChiSquared": statistic,
-        "P": chdtrc(labels.nunique() - 1, statistic),
+        "P": chdtrc(free.sum(), statistic),
     }
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import ecotyper_dask
 from ecotyper_dask.cli.parser import build_parser
 from ecotyper_dask.errors import InputError, RunError
+from ecotyper_dask.options import as_list
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -20,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
         settings = resolve(command.settings, given)
         if command.output and getattr(settings, "output", None) is None:
-            given["output"] = command.output.replace("RUN", given.get("runs", [""])[0])
+            given["output"] = command.output.replace("RUN", str(as_list(given.get("runs"))[0]))
         result = getattr(ecotyper_dask, function)(**given)
     except (InputError, RunError, OSError) as error:
         full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

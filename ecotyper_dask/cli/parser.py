@@ -123,6 +123,21 @@ COMMANDS = {
         "RUN/analyses/spatial",
         positional="runs",
     ),
+    "cluster": Command(
+        "cluster", settings.Clustering, "Cluster cells that have no labels.", "ClusterOutput"
+    ),
+    "embed": Command(
+        "embed",
+        settings.Embedding,
+        "Find the t-SNE or UMAP that misplaces the fewest cells.",
+        "EmbeddingOutput",
+    ),
+    "metagenes": Command(
+        "metagenes",
+        settings.Metagenes,
+        "Find programs that recur across datasets.",
+        "MetageneOutput",
+    ),
     "models list": Command("list_models", settings.Quiet, "Show the named models."),
     "models fetch": Command(
         "fetch_model", settings.Fetch, "Download a published model.", positional="name"

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,10 @@ _ROLES = {
 }
 
 
+def has_role(column: str, role: str) -> bool:
+    return plain_spelling(column) in _ROLES[role]
+
+
 def load_table(table: Any, what: str) -> tuple[pd.DataFrame, str]:
     """A DataFrame or a file, with the name that messages give it."""
     if isinstance(table, pd.DataFrame):
@@ -52,17 +57,19 @@ def load_table(table: Any, what: str) -> tuple[pd.DataFrame, str]:
     return read_table(path), str(table)
 
 
-def _id_column(table: pd.DataFrame) -> str:
+def id_column(table: pd.DataFrame) -> str:
+    """The column named so, or else the first."""
     named = (column for name in _ID_COLUMNS for column in table if plain_spelling(column) == name)
     return str(next(named, table.columns[0]))
 
 
 def join_by_id(
-    table: pd.DataFrame, name: str, ids: pd.Index, *, spare_rows_expected: bool = False
+    table: pd.DataFrame, name: str, ids: pd.Index | None, *, spare_rows_expected: bool = False
 ) -> pd.DataFrame:
-    """The table's rows in the order of `ids`. Its IDs are a column named so, or else the first."""
-    key = _id_column(table)
+    """The table's rows, in the order of any `ids`."""
+    key = id_column(table)
     own = unique_ids(table[key], name)
+    ids = own if ids is None else ids
     found = match(ids, own)
     if (found < 0).all():
         raise InputError(
@@ -85,6 +92,7 @@ def join_by_id(
 class Annotation:
     name: str
     table: pd.DataFrame  #: a row for each column of the matrix, in its order
+    given: list[str] = field(default_factory=list)  #: the columns that come before the matrix's own
 
     @classmethod
     def of(cls, own: pd.DataFrame, own_name: str, given: Any) -> "Annotation":
@@ -100,7 +108,9 @@ class Annotation:
             )
         joined = join_by_id(table, name, own.index)
         taken = {plain_spelling(column) for column in joined}
-        return cls(name, joined.join(own[[c for c in own if plain_spelling(c) not in taken]]))
+        return cls(
+            name, joined.join(own[[c for c in own if plain_spelling(c) not in taken]]), list(joined)
+        )
 
     @classmethod
     def alone(cls, given: Any) -> "Annotation":
@@ -114,7 +124,7 @@ class Annotation:
             source = open_matrix(given)
             return cls.of(source.columns, source.name, None)
         table, name = load_table(given, "annotation")
-        key = _id_column(table)
+        key = id_column(table)
         ids = (
             table[key]
             if plain_spelling(key) in _ID_COLUMNS or table[key].is_unique
@@ -139,8 +149,8 @@ class Annotation:
         option = option or "--" + role.replace(" ", "-")
         if given is not None:
             return self.column(given, option)
-        for spelling in _ROLES[role]:
-            found = [column for column in self.table if plain_spelling(column) == spelling]
+        for columns, spelling in product((self.given, self.table.columns), _ROLES[role]):
+            found = [column for column in columns if plain_spelling(column) == spelling]
             if len(found) > 1:
                 raise InputError(
                     f"{self.name}: {some(found)} could each be the {role}. Name one with {option}."

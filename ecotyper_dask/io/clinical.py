@@ -9,7 +9,7 @@ from ecotyper_dask.io.delimited import MISSING
 from ecotyper_dask.io.numbers import NumberReader
 
 #: Further ways in which TCGA's and cBioPortal's tables say that a value is missing.
-_UNKNOWN = ("unknown", "not reported", "--", "'--", "-", ".", "?")
+_UNKNOWN = ("unknown", "not reported", "not available", "not applicable", "--", "'--", ".", "?")
 _EVENTS = {
     **dict.fromkeys(["1", "true", "t", "yes", "dead", "deceased", "died", "event"], 1.0),
     **dict.fromkeys(["0", "false", "f", "no", "alive", "living", "censored"], 0.0),
@@ -29,7 +29,7 @@ def groups(annotation: Annotation, column: str) -> pd.Series:
 
 def numbers(annotation: Annotation, column: str) -> pd.Series:
     labels, reader = groups(annotation, column), NumberReader(annotation.name)
-    values = reader.read_column(labels.fillna(""))
+    values = reader.read_column(labels.fillna("").replace("-", ""))
     reader.finish()
     return pd.Series(np.where(np.isinf(values), np.nan, values), labels.index, name=column)
 
@@ -37,18 +37,18 @@ def numbers(annotation: Annotation, column: str) -> pd.Series:
 def typed(annotation: Annotation, column: str) -> pd.Series:
     """Floats if the column holds over two different numbers, and otherwise groups.
 
-    Categorical columns of a DataFrame are always groups.
+    A categorical column, or one with some words, needs over twelve.
     """
     labels = groups(annotation, column)
-    numeric = labels.dropna().astype(str).str.fullmatch(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
+    numeric = (
+        labels[labels != "-"].dropna().astype(str).str.fullmatch(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
+    )
     categorical = isinstance(annotation.table[column].dtype, pd.CategoricalDtype)
     # A few words among many numbers are faults, which `numbers` then names.
-    measured = labels[numeric.index][numeric].nunique() > (2 if numeric.all() else 12)
-    return (
-        numbers(annotation, column)
-        if measured and numeric.mean() > 0.8 and not categorical
-        else labels
+    measured = labels[numeric.index][numeric].nunique() > (
+        2 if numeric.all() and not categorical else 12
     )
+    return numbers(annotation, column) if measured and numeric.mean() > 0.8 else labels
 
 
 def events(annotation: Annotation, column: str, event_value: str | None) -> pd.Series:

@@ -23,6 +23,9 @@ INPUTS = (
     "signature",
     "mixtures",
     "gene_sets",
+    "space",
+    "embedding",
+    "datasets",
     "gene_map",
     "cluster",
 )

@@ -6,6 +6,7 @@ from typing import Any
 from ecotyper_dask.errors import InputError, reading
 from ecotyper_dask.io.delimited import fields, lines
 from ecotyper_dask.io.readers import existing
+from ecotyper_dask.options import as_list
 
 
 def read_gene_sets(given: Any) -> dict[str, list[str]]:
@@ -16,7 +17,7 @@ def read_gene_sets(given: Any) -> dict[str, list[str]]:
         if set(sets.setdefault(name, genes)) != set(genes):
             raise InputError(f"{origin}: two different gene sets are named {name!r}. Rename one.")
 
-    for own in given if isinstance(given, list | tuple) else [given]:
+    for own in as_list(given):
         if isinstance(own, Mapping):
             for name, genes in own.items():
                 add("The gene sets", str(name), list(map(str, genes)))

@@ -137,10 +137,17 @@ class OutputFolder:
         return [str(path) for path in inside if path.parts[0] != PREVIOUS]
 
     def _stale_analyses(self) -> list[str]:
-        """Those of the earlier result. Anything else in their folder is the user's."""
+        """Those of the earlier result, in its folder or in the one above."""
+        earlier = _earlier_record(self.path).get("id")
+        found = (
+            own.parent
+            for up in (".", "..")
+            for own in (self.path / up).glob(f"{ANALYSES}/*/{RECORD}")
+        )
         return [
-            str(own.parent.relative_to(self.path))
-            for own in self.path.glob(f"{ANALYSES}/*/{RESULT}")
+            os.path.relpath(own, self.path)
+            for own in found
+            if earlier in _earlier_record(own).get("runs", ())
         ]
 
     def _set_aside(self, name: str | Path) -> None:
@@ -148,8 +155,11 @@ class OutputFolder:
         if os.path.lexists(old):
             if not self.aside.exists():
                 log.info("Earlier files move to %s", self.aside)
-            (self.aside / name).parent.mkdir(parents=True, exist_ok=True)
-            old.rename(self.aside / name)
+            new = self.aside.joinpath(
+                *("above" if own == ".." else own for own in Path(name).parts)
+            )
+            new.parent.mkdir(parents=True, exist_ok=True)
+            old.rename(new)
             with suppress(OSError):
                 old.parent.rmdir()  # A cell type's folder, if it is now empty.
 

@@ -1,7 +1,7 @@
 """The one place that chooses a reader. A new format is one more entry in `_READERS`."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from ecotyper_dask.io import annotated, cibersortx, frames, tenx
 from ecotyper_dask.io.described_text import open_text
 from ecotyper_dask.io.output import PURIFIED
 from ecotyper_dask.io.source import Source, Table
+from ecotyper_dask.options import as_list
 from ecotyper_dask.settings import Reading
 
 _COMPRESSED = (".gz", ".bz2", ".zst", ".lz4", ".zip")
@@ -130,3 +131,16 @@ def matrices_in(folder: Any) -> dict[str, Any]:
     if not found:
         raise InputError(f"{folder}: holds no matrix. Expected files such as B.cells.txt.")
     return found
+
+
+def named_inputs(given: Any) -> dict[str, Any]:
+    """Several matrices or models, by the names given, or else by distinct ones from their paths."""
+    if isinstance(given, Mapping):
+        return {str(name): own for name, own in given.items()}
+    items = [] if given is None else as_list(given)
+    paths = [absolute(Path(own)) for own in items if isinstance(own, str | os.PathLike)]
+    if len(set(paths)) < len(paths):
+        raise InputError("The same dataset was given twice. Give each once.")
+    choices = [matrix_name(own) for own in paths], [own.parent.name for own in paths]
+    names = next((own for own in choices if len(set(own)) == len(items)), None)
+    return dict(zip(names or (f"Dataset{i + 1}" for i in range(len(items))), items, strict=True))

@@ -30,6 +30,11 @@ def _disagreements(
     return distances, total, squares
 
 
+def consensus(labels: NDArray[np.uint8]) -> NDArray[np.float64]:
+    """The share of the partitions (restarts × columns) that put each two columns together."""
+    return 1 - _disagreements(labels, np.ones(labels.shape[1]))[0] / len(labels)
+
+
 def cophenetic(labels: NDArray[np.uint8]) -> float:
     """The cophenetic coefficient of the consensus of `labels` (restarts × columns).
 

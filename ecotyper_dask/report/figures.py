@@ -8,13 +8,17 @@ from typing import Any, NamedTuple
 from ecotyper_dask import results
 from ecotyper_dask.io.output import folder_names
 
-#: For each kind of findings, its files and the public functions that draw them.
+#: For each kind of findings, its files and the public functions that draw them. A file with
+#: the name of a field is drawn only if that field is there.
 _OF_FINDINGS = {
     results.Survival: {"hazards": "plot_hazards", "kaplan_meier": "plot_kaplan_meier"},
     results.Associations: {"associations": "plot_associations"},
     results.Enrichment: {"enrichment": "plot_enrichment"},
     results.SpatialPatterns: {"patterns": "plot_patterns"},
     results.Matches: {"matches": "plot_matches"},
+    results.Clustering: {"clusters": "plot_clusters", "consensus": "plot_consensus"},
+    results.Embedding: {"embedding": "plot_embedding", "cell_states": "plot_embedded_states"},
+    results.Metagenes: {"communities": "plot_communities", "sources": "plot_stability"},
 }
 
 
@@ -48,7 +52,11 @@ def _maps(result: results.SlideRecovery) -> list[Entry]:
 def figures_of(result: results.Result | results.Findings) -> list[Entry]:
     if isinstance(result, results.Findings):
         own = _OF_FINDINGS.get(type(result), {})
-        return [Entry(stem, result.title, _later(name, result)) for stem, name in own.items()]
+        return [
+            Entry(stem, result.title, _later(name, result))
+            for stem, name in own.items()
+            if getattr(result, stem, True) is not None
+        ]
     if isinstance(result, results.SlideRecovery):
         return _maps(result)
     wanted = [

@@ -11,6 +11,13 @@ PAPERS = {
     "Newman et al. 2015": "Newman et al. Nature Methods (2015): CIBERSORT.",
     "Newman et al. 2019": "Newman et al. Nature Biotechnology (2019): CIBERSORTx.",
     "Subramanian et al. 2005": "Subramanian et al. PNAS (2005): GSEA.",
+    "Kiselev et al. 2017": "Kiselev et al. Nature Methods (2017): SC3.",
+    "Stuart et al. 2019": "Stuart, Butler et al. Cell (2019): Seurat.",
+    "Guo et al. 2015": "Guo et al. PLoS Computational Biology (2015): SINCERA.",
+    "Xu and Su 2015": "Xu and Su. Bioinformatics (2015): SNN-Cliq.",
+    "Yau 2016": "Žurauskienė and Yau. BMC Bioinformatics (2016): pcaReduce.",
+    "Xia et al. 2024": "Xia, Lee and Li. Nature Communications (2024): scDEED.",
+    "Cantini et al. 2019": "Cantini et al. Bioinformatics (2019): reproducible components.",
 }
 _RANK_RULES = {
     "bounded": (
@@ -24,7 +31,7 @@ _RANK_RULES = {
 _ANALYSES = {
     "analyze survival": (
         "Abundances were related to survival by Cox models with Efron's ties, and labels by"
-        " log-rank tests; cohorts were combined by z-scores weighted by the root of their events."
+        " log-rank tests."
     ),
     "analyze associate": (
         "Abundances were related to annotations over samples, by Mann–Whitney, Kruskal–Wallis or"
@@ -39,6 +46,21 @@ _ANALYSES = {
         "Moran's I over adjacent spots was tested against {permutations} shuffles of the spots, and"
         " its bivariate form against as many toroidal shifts; slides were combined by Stouffer's"
         " method."
+    ),
+    "cluster graph": (
+        "Cells were clustered as in Seurat (Stuart et al. 2019), by Louvain on {components}"
+        " principal components of {genes} variable genes, at a resolution of {resolution:.3g}."
+    ),
+    "cluster sc3": "Cells were clustered by SC3 (Kiselev et al. 2017).",
+    "cluster pcareduce": "Cells were clustered by pcaReduce (Žurauskienė and Yau 2016).",
+    "cluster sincera": "Cells were clustered by SINCERA (Guo et al. 2015).",
+    "cluster snn-cliq": "Cells were clustered by SNN-Cliq (Xu and Su 2015).",
+    "cluster tsne-kmeans": "Cells were clustered by k-means on a t-SNE embedding.",
+    "embed tsne": "A t-SNE embedding was judged by scDEED (Xia et al. 2024).",
+    "embed umap": "A UMAP embedding was judged by scDEED (Xia et al. 2024).",
+    "metagenes": (
+        "Programs were linked across datasets by reciprocal best hits, and grouped by Markov"
+        " clustering (Cantini et al. 2019)."
     ),
     "analyze match": "States were matched between models by the correlation of their fold changes.",
 }
@@ -142,9 +164,16 @@ def describe(result: Result | Findings, analyses: list[Findings]) -> tuple[str, 
             *_of_run(result),
         ]
     for own in analyses:
-        lines.append(
-            _ANALYSES.get(own.provenance["command"], "").format(**own.provenance["settings"])
-        )
+        options = own.provenance["settings"] | own.provenance
+        kind = f"{options['command']} {options.get('method', '')}".strip()
+        lines.append(_ANALYSES.get(kind, "").format(**options))
+        if where := options.get("where"):
+            chosen = " and ".join(
+                f"{name} {value.replace('|', ' or ')}" for name, value in where.items()
+            )
+            lines.append(f"For {own.title.lower()}, samples were those with {chosen}.")
+        if "combined" in own.tables():
+            lines.append("Cohorts were combined by z-scores weighted by the root of their events.")
     if any("Q" in table for own in analyses for table in own.tables().values()):
         lines.append("False discovery rates are Benjamini and Hochberg's.")
     text = " ".join(filter(None, dict.fromkeys(lines)))

@@ -19,7 +19,7 @@ from ecotyper_dask.io.atomic import atomically
 from ecotyper_dask.io.output import REPORT, check_file, replacing
 from ecotyper_dask.report import methods
 from ecotyper_dask.report.figures import Entry, figures_of, write_figures
-from ecotyper_dask.results import Findings, Recovery, Result
+from ecotyper_dask.results import Clustering, Findings, Recovery, Result
 from ecotyper_dask.results.saved import analyses_of, read_result
 from ecotyper_dask.results.spatial import one_result
 from ecotyper_dask.results.trust import ecotype_table, state_table
@@ -29,8 +29,6 @@ _ROWS = 200
 _MARKERS = 50_000
 _IMAGE_BYTES = 10_000_000
 _SECTIONS = ("Ranks", "States", "Markers", "Ecotypes", "Samples", "Spatial maps")
-#: Tables of findings that hold the data behind a figure, and no result.
-_UNSHOWN = ("curves", "values", "annotation")
 
 
 @dataclass
@@ -69,7 +67,11 @@ class _Pictures:
 
 
 def _of_findings(found: Findings, folder: Path, pictures: _Pictures) -> Section:
-    tables = {f"{name}.tsv": own for name, own in found.tables().items() if name not in _UNSHOWN}
+    tables = {
+        f"{name}.tsv": own for name, own in found.tables().items() if name not in found.unshown
+    }
+    if isinstance(found, Clustering):
+        tables = {"": found.summary()} | tables
     section = Section(found.title, found.remarks(), tables)
     for entry in figures_of(found):
         pictures.add(section, entry, folder)
@@ -93,9 +95,10 @@ def _of_run(result: Result, folder: Path, pictures: _Pictures) -> list[Section]:
     summary = Section("What was found", result.remarks() + _doubts(states))
     if result.states:
         summary.tables[""] = result.summary().reset_index(names="CellType")
-        sections["States"].tables["states.tsv"] = states
     else:
         del sections["Markers"]
+    if len(states):
+        sections["States"].tables["states.tsv"] = states
     if isinstance(result, Recovery):
         sections["States"].tables["coverage.tsv"] = result.coverage.reset_index()
     if len(result.model.candidates):

@@ -6,10 +6,12 @@ import pandas as pd
 
 from ecotyper_dask.io.output import PURIFIED, folder_names
 from ecotyper_dask.io.writing import write_matrix, write_table
+from ecotyper_dask.report.graphml import write_network
 from ecotyper_dask.results import (
     Discovery,
     Findings,
     LabelledEcotypes,
+    Metagenes,
     Purification,
     Recovery,
     Result,
@@ -84,6 +86,8 @@ def write_tables(result: Result | Findings, folder: Path) -> None:
     if isinstance(result, Findings):
         for name, table in result.tables().items():
             write_table(table, folder / f"{name}.tsv", r_style=False)
+        if isinstance(result, Metagenes):
+            write_network(result, folder / "network.graphml")
         return
     folders = folder_names(result.states)
     if isinstance(result, Discovery | LabelledEcotypes):
@@ -94,7 +98,7 @@ def write_tables(result: Result | Findings, folder: Path) -> None:
         )
     if not isinstance(result, LabelledEcotypes):
         write_table(result.assignments, folder / "assignments.tsv", r_style=False)
-        write_table(state_table(result), folder / "states.tsv", r_style=False)
+    write_table(state_table(result), folder / "states.tsv", r_style=False)
     write_table(result.samples, folder / "samples.tsv", r_style=False)
     if isinstance(result, SlideRecovery):
         write_table(result.state_abundances, folder / "state_abundances.txt")

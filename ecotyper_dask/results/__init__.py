@@ -8,6 +8,7 @@ from ecotyper_dask.results.analyses import (
     Survival,
     Trust,
 )
+from ecotyper_dask.results.companions import Clustering, Embedding, Metagenes
 from ecotyper_dask.results.findings import Findings
 from ecotyper_dask.results.parts import Layout, SampleEcotypes, States
 from ecotyper_dask.results.purification import Purification

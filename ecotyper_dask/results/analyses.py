@@ -42,6 +42,7 @@ class Matches(Findings):
 @dataclass(frozen=True, eq=False, repr=False)
 class Survival(Findings):
     title = "Survival"
+    unshown = ("curves",)
     cox: pd.DataFrame  #: a row for each cohort and feature
     log_rank: pd.DataFrame  #: a row for each cohort and set of labels
     curves: pd.DataFrame  #: Kaplan–Meier
@@ -58,6 +59,7 @@ class Survival(Findings):
             if options[name]
         )
         return [
+            f"The outcome is in the columns {'; '.join(self.provenance['endpoints'])}.",
             f"Hazard ratios are for one standard deviation of abundance{adjusted}. A positive Z"
             " means shorter survival.",
             discoveries(self.summary(), "Cox models"),
@@ -68,6 +70,7 @@ class Survival(Findings):
 @dataclass(frozen=True, eq=False, repr=False)
 class Associations(Findings):
     title = "Associations"
+    unshown = ("values", "annotation")
     associations: pd.DataFrame
     values: pd.DataFrame  #: samples × features
     annotation: pd.DataFrame  #: samples × the columns tested

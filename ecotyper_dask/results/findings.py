@@ -15,13 +15,14 @@ class Findings:
     """Each field that is a DataFrame is written as `<field>.tsv`."""
 
     title: ClassVar[str]
+    unshown: ClassVar[tuple[str, ...]] = ()  #: the tables that are data, and too long to read
     provenance: dict[str, Any] = field(kw_only=True)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """With any named index as their first column."""
         fields = {own.name: getattr(self, own.name) for own in dataclasses.fields(self)}
         return {
-            name: own.reset_index() if own.index.name else own
+            name: own.reset_index(allow_duplicates=True) if own.index.name else own
             for name, own in fields.items()
             if isinstance(own, pd.DataFrame)
         }

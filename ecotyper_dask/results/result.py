@@ -213,6 +213,7 @@ class LabelledEcotypes(Result):
     """The ecotypes of states that came with the data. Its model has them alone, and no states."""
 
     communities: Communities
+    labels: pd.Categorical  #: each cell's state
 
     def per_column(self) -> pd.DataFrame:
         return super().per_column()[["ecotype"]]

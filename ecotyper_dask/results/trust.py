@@ -1,10 +1,26 @@
 """How much stands behind each state and ecotype of a result."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
 from ecotyper_dask.model.model import natural_order
 from ecotyper_dask.results.result import Discovery, LabelledEcotypes, Result
+
+
+def _members(result: Result) -> Iterator[tuple[str, str, np.ndarray]]:
+    """Each cell type and state, with the positions of its columns."""
+    if isinstance(result, LabelledEcotypes):
+        cells = pd.DataFrame({"type": result.layout.cell_types, "state": result.labels})
+        for (name, state), rows in sorted(
+            cells.groupby(list(cells), observed=True).indices.items()
+        ):
+            yield name, state, rows
+    for name, own in result.states.items():
+        codes = own.model.kept_codes(own.initial_codes)
+        for code, state in enumerate(own.model.states.index):
+            yield name, state, own.rows[codes == code]
 
 
 def state_table(result: Result) -> pd.DataFrame:
@@ -14,20 +30,21 @@ def state_table(result: Result) -> pd.DataFrame:
     that one patient makes. `Stability` is its mean Jaccard index with its match in each restart.
     """
     rows, ecotypes = [], result.model.members
-    for name, own in result.states.items():
-        codes, markers = own.labels["State"].cat.codes.to_numpy(), own.model.markers["State"]
-        for code, (state, initial) in enumerate(own.model.states.items()):
-            row = {"CellType": name, "State": state, "Ecotype": ecotypes.get((name, state))}
-            row[result.noun.capitalize()] = int((codes == code).sum())
-            if result.layout.samples is not None:
-                samples = result.layout.samples.codes[own.rows[codes == code]]
-                counts = np.bincount(samples[samples >= 0], minlength=1)
-                shares = counts / max(counts.sum(), 1)
-                row["Samples"], row["LargestSampleShare"] = int((counts > 0).sum()), shares.max()
-                row["EffectiveSamples"] = 1 / (shares**2).sum() if counts.any() else 0.0
+    for name, state, members in _members(result):
+        row = {"CellType": name, "State": state, "Ecotype": ecotypes.get((name, state))}
+        row[result.noun.capitalize()] = len(members)
+        if result.layout.samples is not None:
+            samples = result.layout.samples.codes[members]
+            counts = np.bincount(samples[samples >= 0], minlength=1)
+            shares = counts / max(counts.sum(), 1)
+            row["Samples"], row["LargestSampleShare"] = int((counts > 0).sum()), shares.max()
+            row["EffectiveSamples"] = 1 / (shares**2).sum() if counts.any() else 0.0
+        if own := result.states.get(name):
             if isinstance(result, Discovery):
-                row["Stability"] = result.quality[name].loc[initial, "Stability"]
-            rows.append(row | {"Markers": ", ".join(markers.index[markers == state][:5])})
+                row["Stability"] = result.quality[name].loc[own.model.states[state], "Stability"]
+            markers = own.model.markers
+            row["Markers"] = ", ".join(markers.index[markers["State"].to_numpy() == state][:5])
+        rows.append(row)
     return pd.DataFrame(rows, columns=None if rows else ["CellType", "State"])
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ecotyper_dask.states.standardise import Codes, Floats, Moments
-from ecotyper_dask.statistics import Doubles, benjamini_hochberg, rank_sum
+from ecotyper_dask.statistics import Doubles, RankSums, benjamini_hochberg
 
 MIN_GENES = 50
 #: Cells of each type in the test for cell type specific genes.
@@ -28,7 +28,9 @@ def compare_types(x: Floats, types: Codes, groups: Codes) -> tuple[Doubles, Doub
         difference = sums / counts - (sums.sum(axis=1, keepdims=True) - sums) / others
     z[missing] = np.nan
     alone = (counts > 0) & (others == 0)
-    return np.where(alone, 0, rank_sum(z.T, types)), np.where(alone, np.inf, difference)
+    return np.where(alone, 0, RankSums.of(z.T, types).p_values()), np.where(
+        alone, np.inf, difference
+    )
 
 
 def specific_genes(p: Doubles, difference: Doubles) -> NDArray[np.bool_]:

@@ -13,18 +13,16 @@ import pandas as pd
 from ecotyper_dask import settings
 from ecotyper_dask.errors import InputError, some
 from ecotyper_dask.io import clinical
-from ecotyper_dask.io.annotation import Annotation, load_table
+from ecotyper_dask.io.annotation import Annotation, id_column, load_table
+from ecotyper_dask.io.digest import digest
 from ecotyper_dask.io.names import match
+from ecotyper_dask.options import as_list
 from ecotyper_dask.results import Findings, Result, SlideRecovery, SpatialRecovery
 from ecotyper_dask.results.saved import read_result, result_folders
 from ecotyper_dask.results.spatial import SPOT_COLUMNS
 from ecotyper_dask.workflows.run import Run, start
 
 log = logging.getLogger(__name__)
-
-
-def as_list(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, list | tuple) else [given]
 
 
 def _open(given: Any) -> Iterator[tuple[Result, Path | None]]:
@@ -73,14 +71,29 @@ def analysing(command: str, options: settings.Analysing, client: Any = None) -> 
     with start(command, options, client) as run:
         opened = [own for given in as_list(options.runs) for own in _open(given)]
         run.record["runs"] = [result.provenance["id"] for result, _ in opened]
-        if len(set(run.record["runs"])) < len(opened):
-            raise InputError("The same run was given twice. Give each once.")
+        matrices = [
+            (
+                own.provenance["inputs"].get("matrix", {}).get("fingerprint", own.provenance["id"]),
+                digest(own.layout.annotation.index),
+            )
+            for own, _ in opened
+        ]
+        if len(set(matrices)) < len(opened):
+            raise InputError("Two of the runs are of the same samples. Give each cohort once.")
         names = pd.Index([getattr(own, "name", own.model.name) for own, _ in opened])
         if names.has_duplicates:
             names = pd.Index([f"{name} {i + 1}" for i, name in enumerate(names)])
-        if len({own.model.fingerprint for own, _ in opened}) > 1:
+        if (
+            len(
+                {
+                    (own.model.fingerprint, digest(own.model.members.reset_index()))
+                    for own, _ in opened
+                }
+            )
+            > 1
+        ):
             raise InputError(
-                f"{some(names)} have different models, so their states are not the same ones."
+                f"{some(names)} have different models, so their states or ecotypes differ."
                 " Recover one model in each."
             )
         results = {name: result for name, (result, _) in zip(names, opened, strict=True)}
@@ -120,10 +133,9 @@ def _annotation(name: str, result: Result, samples: pd.Index, given: Any) -> Ann
     if layout.samples is None:
         return Annotation.of(table, f"The annotation of {name}", given)
     if given is not None:
-        columns = (
-            own.astype(str).unique() for _, own in load_table(given, "annotation")[0].items()
-        )
-        if any((match(table.index[:1000], own) >= 0).any() for own in columns):
+        rows = load_table(given, "annotation")[0]
+        ids = rows[id_column(rows)].astype(str).unique()
+        if (match(ids, samples) >= 0).mean() < 0.5 < (match(ids, table.index) >= 0).mean():
             table, given = Annotation.of(table, name, given).table, None
     own = layout.by_sample(table).reindex(samples)
     return Annotation.of(own, f"The annotation of {name}'s samples", given)
@@ -177,4 +189,7 @@ def cohorts_of(work: Analysing) -> dict[str, Cohort]:
             else _of_samples(name, work.results[name], annotation)
         )
         cohorts[name] = cohort.where(options.where)
+    ids = pd.Index([sample for own in cohorts.values() for sample in own.features.index])
+    if ids.has_duplicates:
+        log.info("Cohorts count as independent, but share IDs: %s", some(ids[ids.duplicated()]))
     return cohorts

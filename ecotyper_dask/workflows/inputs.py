@@ -79,11 +79,15 @@ def describe_cells(
             f"{annotation.name}: {column!r} has {len(types.categories):,} labels, and 1 to "
             f"{MAX_CELL_TYPES:,} cell types are supported. Name the right column with --cell-type."
         )
-    sample = (annotation.require if need_samples else annotation.find)("sample", settings.sample)
+    # A table of clusters alone is of one sample, for all that is known.
+    needed = need_samples and (annotation.given or list(annotation.table)) != [column]
+    sample = (annotation.require if needed else annotation.find)("sample", settings.sample)
+    if need_samples and sample is None:
+        log.info("There is no sample column, so there can be states and no ecotypes")
     return replace(
         layout,
         cell_types=types,
-        samples=None if sample is None else annotation.labels(sample),
+        samples=annotation.labels(sample) if sample or need_samples else None,
         noun="cells",
     )
 
@@ -125,11 +129,15 @@ def cells_by_type(layout: Layout) -> dict[str, Rows]:
 
 
 def find_scale(
-    run: Run, name: str, stores: Sequence[Store], *, cells: bool, purified: bool = False
+    run: Run, name: str, stores: Sequence[Store], *, cells: bool | None, purified: bool = False
 ) -> Scale:
-    """One scale for all the stores, stated in the log and the record."""
+    """One scale for all the stores, stated in the log and the record.
+
+    Where `cells` is not known, columns with totals under 100,000 are taken for cells.
+    """
     facts = reduce(add, (store.facts for store in stores))
     totals = np.concatenate([store.totals for store in stores])
+    cells = bool(np.median(totals) < 1e5) if cells is None else cells
     scale = choose_scale(name, facts, totals, run.settings.values, cells=cells, purified=purified)
     if scale.kind == "log" and scale.offset and cells:
         scale = replace(scale, base=log_base(stores[0].read(slice(0, min(len(totals), 100)))))
@@ -159,7 +167,8 @@ def read_matrix(
     source: Source,
     groups: Rows,
     *,
-    cells: bool,
+    cells: bool | None,
+    role: str = "matrix",
     wanted: Iterable[str] = (),
     whole: bool = False,
 ) -> Matrix:
@@ -175,9 +184,9 @@ def read_matrix(
         raise InputError(f"{source.name}: its columns are genes. Give --transpose.")
     names = GeneNames(gene_map, frozenset(map(r_spelling, genes)))
     store = (
-        run.store(source, keep=names.keep, keep_key=digest(gene_map, genes))
+        run.store(source, role, keep=names.keep, keep_key=digest(gene_map, genes))
         if genes and not whole
-        else run.store(source)
+        else run.store(source, role)
     )
     found = genes_of(store, names.rename(store.genes))
     return Matrix(store, find_scale(run, source.name, [store], cells=cells), found, groups)

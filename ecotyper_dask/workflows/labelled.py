@@ -57,6 +57,8 @@ def discover_ecotypes(annotation: Any = None, **options: Any) -> LabelledEcotype
         profiles = Profiles.join(parts, sample_ids(layout)) if parts else None
         communities, ecotypes = ecotypes_of(profiles, layout, settings, settings.seed)
         model = Model("Ecotypes", {}, communities.candidates, run.record)
-        result = LabelledEcotypes(model, layout, {}, skipped, ecotypes, run.record, communities)
+        result = LabelledEcotypes(
+            model, layout, {}, skipped, ecotypes, run.record, communities, labels
+        )
         run.publish(result)
         return result

@@ -47,7 +47,7 @@ def standardised(path: Path) -> Floats:
     return checkpoints.load(path, "z")[""]
 
 
-def _gene_blocks(n_genes: int, n_columns: int) -> list[slice]:
+def gene_blocks(n_genes: int, n_columns: int) -> list[slice]:
     step = max(_DENSE_VALUES // n_columns, 1)
     return [slice(start, start + step) for start in range(0, n_genes, step)]
 
@@ -71,7 +71,7 @@ def _specific_genes(
 ) -> dict[str, pd.Series]:
     table = pd.DataFrame({name: columns[name][0].genes for name in tested}).sort_index()
     positions = table.fillna(-1).to_numpy(np.intp)
-    blocks = _gene_blocks(len(table), sum(len(drawn.groups) for drawn in tested.values()))
+    blocks = gene_blocks(len(table), sum(len(drawn.groups) for drawn in tested.values()))
     jobs = [(list(tested.values()), list(positions[block].T)) for block in blocks]
     parts = [checkpoints.load(path) for path in run.engine.save("Filtering genes", _compared, jobs)]
     p, difference = (np.concatenate([part[name] for part in parts]) for name in ("p", "difference"))
@@ -84,7 +84,7 @@ def _specific_genes(
 def _prepared(drawn: Drawn, genes: Rows, most: int | None, purified: bool) -> Arrays:
     block = drawn.read()
     sums = np.zeros((3, drawn.n_groups, len(genes)))
-    for part in _gene_blocks(len(genes), len(drawn.groups)):
+    for part in gene_blocks(len(genes), len(drawn.groups)):
         sums[..., part] = power_sums(
             drawn.scale.log2(block, genes[part]), drawn.groups, drawn.n_groups
         )

@@ -10,7 +10,7 @@ from ecotyper_dask.analysis import survival
 from ecotyper_dask.analysis.survival import Outcomes
 from ecotyper_dask.errors import InputError, some
 from ecotyper_dask.io import clinical
-from ecotyper_dask.io.annotation import Annotation
+from ecotyper_dask.io.annotation import Annotation, has_role
 from ecotyper_dask.io.config import resolve
 from ecotyper_dask.options import takes
 from ecotyper_dask.results import Survival
@@ -22,8 +22,20 @@ log = logging.getLogger(__name__)
 _CURVE_COLUMNS = ["Cohort", "Labels", "Group", "Time", "Survival", "AtRisk", "Censored"]
 
 
-def _times(table: Annotation, event: pd.Series, options: settings.SurvivalAnalysis) -> pd.Series:
-    columns = [table.column(own, "--time") for own in options.time] or [table.require("time", None)]
+def _endpoint(table: Annotation, options: settings.SurvivalAnalysis) -> tuple[list[str], str]:
+    """The columns of times and of events. Only those of overall survival are found by name."""
+    times = [table.column(own, "--time") for own in options.time] or [table.require("time", None)]
+    event = table.require("event", options.event)
+    named = [(times[0], "time")] * bool(options.time) + [(event, "event")] * bool(options.event)
+    if len(named) == 1 and not has_role(*named[0]):
+        raise InputError(
+            f"{named[0][0]!r} may be of another endpoint than the column found by name. Give both"
+            " --time and --event."
+        )
+    return times, event
+
+
+def _times(table: Annotation, columns: list[str], event: pd.Series) -> pd.Series:
     time = (
         pd.concat([clinical.numbers(table, own) for own in columns], axis=1)
         .bfill(axis=1)
@@ -43,9 +55,11 @@ def _times(table: Annotation, event: pd.Series, options: settings.SurvivalAnalys
     return time
 
 
-def _outcomes(table: Annotation, options: settings.SurvivalAnalysis) -> Outcomes:
-    event = clinical.events(table, table.require("event", options.event), options.event_value)
-    time, ids = _times(table, event, options), table.table.index
+def _outcomes(
+    table: Annotation, times: list[str], events: str, options: settings.SurvivalAnalysis
+) -> Outcomes:
+    event = clinical.events(table, events, options.event_value)
+    time, ids = _times(table, times, event), table.table.index
     covariates = pd.DataFrame(
         {
             own: clinical.typed(table, table.column(own, "--covariates"))
@@ -59,6 +73,10 @@ def _outcomes(table: Annotation, options: settings.SurvivalAnalysis) -> Outcomes
     known = pd.concat([time, event, covariates, strata], axis=1).notna().all(axis=1)
     if not known.all():
         log.info("Left out %s samples with a missing value: %s", (~known).sum(), some(ids[~known]))
+    for name, own in covariates.items():
+        log.info(
+            "%s counts as %s", name, "a number" if own.dtype == float else f"{own.nunique()} groups"
+        )
     design = covariates[known]
     design = pd.get_dummies(design, drop_first=True, dtype=float) if design.size else design
     if (count := int(event[known].sum())) < (
@@ -82,7 +100,13 @@ def analyze_survival(runs: Any = None, annotation: Any = None, **options: Any) -
     chosen = resolve(settings.SurvivalAnalysis, options | {"runs": runs, "annotation": annotation})
     with analysing("analyze survival", chosen) as work:
         cohorts, models, tests, curves = cohorts_of(work), [], [], []
-        every = {name: _outcomes(own.annotation, chosen) for name, own in cohorts.items()}
+        columns = {name: _endpoint(own.annotation, chosen) for name, own in cohorts.items()}
+        work.run.record["endpoints"] = sorted(
+            {", ".join([*own[0], own[1]]) for own in columns.values()}
+        )
+        every = {
+            name: _outcomes(own.annotation, *columns[name], chosen) for name, own in cohorts.items()
+        }
         for name, outcomes in every.items():
             rows = [
                 {"Cohort": name, "Feature": feature, **survival.cox(values, outcomes)}

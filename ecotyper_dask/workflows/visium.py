@@ -16,7 +16,7 @@ from ecotyper_dask.io.names import match, plain_spelling
 from ecotyper_dask.io.output import safe_name
 from ecotyper_dask.io.slides import Slide, open_slides
 from ecotyper_dask.model.model import Model
-from ecotyper_dask.options import takes
+from ecotyper_dask.options import as_list, takes
 from ecotyper_dask.results import Layout, SampleEcotypes, SlideRecovery, SpatialRecovery, States
 from ecotyper_dask.results.spatial import SPOT_COLUMNS
 from ecotyper_dask.settings import VisiumRecovery
@@ -84,9 +84,7 @@ def _named(slides: list[Slide], settings: VisiumRecovery) -> list[Slide]:
 def _given_fractions(runs: list[Run], slides: list[Slide], model: Model) -> list[Any]:
     """Each slide's table, under the model's names."""
     settings, names = runs[0].settings, [slide.name for slide in slides]
-    given = (
-        settings.fractions if isinstance(settings.fractions, list | tuple) else [settings.fractions]
-    )
+    given = as_list(settings.fractions)
     if len(given) not in (1, len(slides)):
         raise InputError(
             f"There are {len(given)} --fractions for {len(slides)} slides. Give one, or one for"

@@ -1,0 +1,1 @@
+"""Clusters of cells that have no labels."""

@@ -1,0 +1,1 @@
+"""Stabilised ICA in each dataset, and the components that recur across datasets."""

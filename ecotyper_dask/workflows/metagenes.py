@@ -1,0 +1,233 @@
+"""Programs that recur across datasets: independent components, or the states of models."""
+
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ecotyper_dask import settings
+from ecotyper_dask.analysis import association, matching
+from ecotyper_dask.errors import InputError, some
+from ecotyper_dask.ica import network
+from ecotyper_dask.io.annotation import Annotation, join_by_id, load_table
+from ecotyper_dask.io.config import resolve
+from ecotyper_dask.io.names import match, plain_spelling
+from ecotyper_dask.io.readers import named_inputs, open_matrix
+from ecotyper_dask.model.library import load_model
+from ecotyper_dask.options import as_list, takes
+from ecotyper_dask.results import Enrichment, Metagenes
+from ecotyper_dask.statistics import benjamini_hochberg
+from ecotyper_dask.workflows.associations import tested_columns
+from ecotyper_dask.workflows.enrichment import Programs, enrich, open_gene_sets
+from ecotyper_dask.workflows.run import Run, start
+
+#: By dataset and then by group, tables of genes × components. Only like groups are compared.
+Datasets = Mapping[str, Mapping[str, pd.DataFrame]]
+_KEYS = ["Dataset", "Component"]
+
+
+def _one_spelling(datasets: Datasets) -> pd.DataFrame:
+    """Genes × (dataset, component), in which `HLA.A` and `HLA-A` are one row."""
+    genes, columns = pd.Index([], dtype=object), dict[tuple[str, str], pd.Series]()
+    for name, groups in datasets.items():
+        for table in groups.values():
+            at = match(table.index, genes)
+            table = table.set_axis(np.where(at >= 0, np.append(genes, "")[at], table.index))
+            genes = genes.append(table.index[at < 0])
+            columns |= {(name, component): own for component, own in table.items()}
+    return pd.DataFrame(columns, genes.rename("Gene")).rename_axis(columns=_KEYS)
+
+
+def _best_hits(datasets: Datasets, *, signed: bool) -> pd.DataFrame:
+    parts = [
+        matching.compare(datasets[a][group], datasets[b][group], signed=signed).assign(
+            Dataset=a, OtherDataset=b
+        )
+        for a, b in combinations(datasets, 2)
+        for group in datasets[a]
+        if group in datasets[b]
+    ]
+    parts = [own[own["BestHit"]] for own in parts if len(own)]
+    if lone := [
+        name for name in datasets if not any(name in own.iloc[:1, -2:].to_numpy() for own in parts)
+    ]:
+        raise InputError(
+            f"{some(lone)} share under {matching.MIN_SHARED_GENES} genes with any other dataset."
+            " Give their genes the same kind of names, with --gene-map."
+        )
+    table = pd.concat(parts, ignore_index=True).rename(
+        columns={"First": "Component", "Second": "OtherComponent"}
+    )
+    return table[[*_KEYS, "OtherDataset", "OtherComponent", "Genes", "Correlation"]]
+
+
+def find_communities(datasets: Datasets, least: int, *, signed: bool) -> dict[str, pd.DataFrame]:
+    """The tables of `Metagenes` that need nothing but the components."""
+    components, hits = _one_spelling(datasets), _best_hits(datasets, signed=signed)
+    nodes, weights = components.columns, np.zeros((components.shape[1],) * 2)
+    ends = tuple(
+        nodes.get_indexer(pd.MultiIndex.from_frame(hits.iloc[:, at : at + 2])) for at in (0, 2)
+    )
+    weights[ends] = hits["Correlation"].abs()
+    labels = network.markov_clusters(weights + weights.T, least)
+    table, metagenes = (
+        pd.DataFrame({"Community": None, "Sign": 1}, nodes),
+        components[[]].set_axis([], axis=1),
+    )
+    for label in range(labels.max() + 1):
+        members, name = components.loc[:, labels == label], f"C{label + 1}"
+        signs = (
+            pd.Series(1, members.columns) if signed else network.aligning_signs(members).astype(int)
+        )
+        table.loc[members.columns, "Community"], table.loc[members.columns, "Sign"] = name, signs
+        metagenes[name] = (members * signs).mean(axis=1)
+    tails = network.tails(metagenes)
+    drivers = [
+        (name, gene, score)
+        for name, own in metagenes.items()
+        for gene, score in own[tails[name] != 0].sort_values(ascending=False).items()
+    ]
+    inside = labels[ends[0]] == labels[ends[1]]
+    overview = [
+        (
+            name,
+            (labels == i).sum(),
+            nodes[labels == i].get_level_values(0).nunique(),
+            hits["Correlation"][inside & (labels[ends[0]] == i)].abs().mean(),
+            ", ".join(own.nlargest(8).index),
+        )
+        for i, (name, own) in enumerate(metagenes.items())
+    ]
+    return {
+        "overview": pd.DataFrame(
+            overview, columns=["Community", "Components", "Datasets", "MeanCorrelation", "TopGenes"]
+        ),
+        "communities": table.reset_index(),
+        "best_hits": hits,
+        "drivers": pd.DataFrame(drivers, columns=["Community", "Gene", "Score"]),
+        "metagenes": metagenes,
+        "components": components.set_axis(nodes.map(":".join), axis=1),
+    }
+
+
+def _kinds(given: Any, names: list[str]) -> pd.DataFrame:
+    """Datasets × each value of each column that describes them, as 0 or 1."""
+    table = join_by_id(*load_table(given, "table of datasets"), pd.Index(names))
+    return pd.get_dummies(table.astype(object).mask(table == ""), prefix_sep=": ", dtype=int)
+
+
+def _enriched(run: Run, sets: Mapping[str, list[str]], metagenes: pd.DataFrame) -> Enrichment:
+    tails, every = network.tails(metagenes), []
+    for name, own in metagenes.items():
+        known = tails[name][own.notna()]
+        lists = pd.DataFrame({f"{name} high": known > 0, f"{name} low": known < 0})
+        every.append(Programs(own.dropna().to_frame(), lists))
+    return enrich(run, sets, every)
+
+
+def _stacked(parts: Mapping[str, pd.DataFrame | None]) -> pd.DataFrame | None:
+    known = {name: own for name, own in parts.items() if own is not None and len(own)}
+    return (
+        pd.concat(known, names=["Dataset"]).reset_index(level=0).reset_index(drop=True)
+        if known
+        else None
+    )
+
+
+def _of_matrices(run: Run, matrices: Mapping[str, Any], least: int) -> dict[str, Any]:
+    from ecotyper_dask.workflows.components import component_count, decompose
+
+    options: settings.Metagenes = run.settings
+    sources, given = (
+        {name: open_matrix(own, options) for name, own in matrices.items()},
+        as_list(options.annotation),
+    )
+    if len(given) not in (1, len(sources)):
+        raise InputError(
+            f"There are {len(given)} annotations for {len(sources)} matrices. Give one, or one for"
+            " each."
+        )
+    annotations = {}
+    for (name, source), table in zip(
+        sources.items(), given * (len(sources) // len(given)), strict=True
+    ):
+        component_count(source, options)
+        if table is not None or options.columns:
+            annotations[name] = tested_columns(
+                Annotation.of(source.columns, source.name, table), options.columns
+            )
+    found = {name: decompose(run, name, source) for name, source in sources.items()}
+    tables: dict[str, Any] = find_communities(
+        {name: {"": own.metagenes} for name, own in found.items()}, least, signed=False
+    )
+    tables["communities"]["Stability"] = np.concatenate([own.stability for own in found.values()])
+    tests = _stacked(
+        {
+            name: association.associate(found[name].metasamples, own)
+            for name, own in annotations.items()
+        }
+    )
+    if tests is not None:
+        tests = tests.rename(columns={"Feature": "Component"}).assign(
+            Q=benjamini_hochberg(tests["P"].to_numpy())
+        )
+        tests = (
+            tables["communities"]
+            .iloc[:, :4]
+            .merge(tests)
+            .sort_values("P", kind="stable", ignore_index=True)
+        )
+    return tables | {
+        "metasamples": _stacked(
+            {name: own.metasamples.reset_index() for name, own in found.items()}
+        ),
+        "sources": _stacked({name: own.sources for name, own in found.items()}),
+        "sweep": _stacked({name: own.sweep for name, own in found.items()}),
+        "associations": tests,
+    }
+
+
+def _of_models(run: Run, models: Mapping[str, Any], least: int) -> dict[str, Any]:
+    datasets = {}
+    for name, given in models.items():
+        if not (model := load_model(given)).cell_types:
+            raise InputError(f"The model {name!r} has no states. Leave it out.")
+        run.record["inputs"][f"model {name}"] = {"fingerprint": model.fingerprint}
+        datasets[name] = {
+            plain_spelling(cell_type): own.changes.add_prefix(f"{cell_type}_")
+            for cell_type, own in model.cell_types.items()
+        }
+    return find_communities(datasets, least, signed=True)
+
+
+@takes(settings.Metagenes)
+def metagenes(
+    matrix: Any = None, annotation: Any = None, *, client: Any = None, **options: Any
+) -> Metagenes:
+    """Find each dataset's independent components, and the communities of them that recur.
+
+    `matrix` is a list of matrices, or a mapping from their names. With `models` in its place, the
+    components are those models' states.
+    """
+    chosen = resolve(settings.Metagenes, options | {"matrix": matrix, "annotation": annotation})
+    with start("metagenes", chosen, client) as run:
+        given = named_inputs(chosen.matrix if chosen.models is None else chosen.models)
+        if len(given) < 2 or (chosen.matrix is not None and chosen.models is not None):
+            raise InputError(
+                "Give two or more datasets: either repeat --matrix, or repeat --models."
+            )
+        sets = None if chosen.gene_sets is None else open_gene_sets(run)
+        kinds = None if chosen.datasets is None else _kinds(chosen.datasets, list(given))
+        find = _of_matrices if chosen.models is None else _of_models
+        tables = find(run, given, chosen.min_members or min(3, len(given)))
+        if kinds is not None:
+            members = tables["communities"].drop_duplicates(["Dataset", "Community"])
+            counts = kinds.loc[members["Dataset"]].groupby(members["Community"].to_numpy()).sum()
+            tables["overview"] = tables["overview"].join(counts, "Community")
+        if sets and len(tables["overview"]):
+            tables["enrichment"] = _enriched(run, sets, tables["metagenes"])
+        result = Metagenes(**tables, provenance=run.record)
+        run.publish(result)
+        return result
