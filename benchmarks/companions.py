@@ -1,5 +1,6 @@
 """Clustering, scDEED and stabilised ICA, beside their peers."""
 
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -48,7 +49,11 @@ def labels(path):
 
 
 def ica():
-    python, counts = installed("stabilized-ica==2.0.0", "pyarrow") / "python", pbmc_counts(data())
+    python, counts = (
+        installed("stabilized-ica==2.0.0", "scikit-learn<1.4", "pandas<2.3", "pyarrow<18")
+        / "python",
+        pbmc_counts(data()),
+    )
     blood = np.log1p(1e4 * counts / counts.sum())
     blood = blood.loc[blood.var(axis=1).nlargest(2000).index]
     tumours = read(data() / "public/bulk_crc_tcga/counts.tsv.gz", index_col=0)
@@ -63,7 +68,7 @@ def ica():
         found = ed.load_result(WORK / "ours")
         theirs = timed(python, "-c", SICA % THREADS, WORK / "sica", k, *paths)
         stability = np.mean(
-            [float(line) for line in (WORK / "last.log").read_text().split()[-parts:]]
+            [float(own) for own in re.findall(r"(?m)^0\.\d+$", (WORK / "last.log").read_text())]
         )
         r = found.components.iloc[:, :k].apply(pd.read_parquet(WORK / "sica0").corrwith).abs().max()
         print(

@@ -40,13 +40,14 @@ def test_the_original_programs_metagenes_and_stabilities(data, reference):
         "stability"
     ]
     for name, own in found.communities.groupby("Dataset"):
-        r = found.components.filter(regex=f"^{name}").apply(
-            reference.filter(regex=f"^{name}").corrwith
-        )
-        # The starts are random, and they move a component's stability where it is low.
-        assert (
-            r.max().min() > 0.98
-            and np.abs(own["Stability"] - theirs[r.idxmax()].to_numpy()).mean() < 0.02
+        ours, others = (side.filter(regex=f"^{name}") for side in (found.components, reference))
+        r = others.apply(ours.corrwith)
+        # The starts are random, so only stable components repeat. All span the same space.
+        stable = r.columns[theirs[r.columns] > 0.95]
+        assert len(stable) >= 7 and r[stable].max().min() > 0.99
+        assert np.linalg.lstsq(ours, others.loc[ours.index])[1].max() < 1e-4 * len(ours)
+        np.testing.assert_allclose(
+            own["Stability"].iloc[r[stable].to_numpy().argmax(axis=0)], theirs[stable], atol=0.03
         )
 
 
@@ -136,7 +137,7 @@ def test_the_command_writes_a_network_enrichment_and_associations(cohorts, tmp_p
 
 def test_the_states_of_models_recur_across_cohorts(found, atlas):
     others = [
-        ed.discover_scrna(replace(atlas, **own).to_anndata(), **QUICK)
+        ed.discover_scrna(replace(atlas, **own).to_anndata(), quality_filter=False, **QUICK)
         for own in ({"cohort": 1}, {"cohort": 2})
     ]
     table = ed.metagenes(models=[found, *others], **QUIET).communities
