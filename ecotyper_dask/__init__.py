@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from ecotyper_dask.workflows.survival import analyze_survival as analyze_survival
     from ecotyper_dask.workflows.trust import analyze_match as analyze_match
     from ecotyper_dask.workflows.trust import analyze_trust as analyze_trust
+    from ecotyper_dask.workflows.variability import variability as variability
     from ecotyper_dask.workflows.visium import recover_visium as recover_visium
 
 #: Where each public name lives. It is imported on first use, so that `import` stays quick.
@@ -96,6 +97,7 @@ _MODULES = {
     "recover_bulk": "workflows.recover_profiles",
     "recover_scrna": "workflows.recover_profiles",
     "recover_visium": "workflows.visium",
+    "variability": "workflows.variability",
     "write_report": "report.page",
 }
 __all__ = ["InputError", "RunError", "__version__", *_MODULES]

@@ -565,6 +565,59 @@ class Embedding(Reduction):
     states: Any = option(None, "A run whose cell states to draw on the embedding.", metavar="RUN")
 
 
+class Variability(Drawing, Streaming):
+    values: ClassVar[None] = None  # type: ignore[misc]
+    matrix: Any = like(
+        Input, "matrix", text="Raw counts: h5ad, AnnData Zarr, 10x, or a table with genes in rows."
+    )
+    groups: str | None = option(None, "The column of groups to fit and compare.", metavar="COLUMN")
+    states: Any = option(None, "A run whose cell states are the groups.", metavar="RUN")
+    where: Annotated[dict[str, str], BeforeValidator(pairs)] = like(
+        BySample, "where", text="Only the cells with these values; | separates choices."
+    )
+    reference: str | None = option(
+        None, "Compare each group with this one, and not with every other.", metavar="GROUP"
+    )
+    batch: str | None = option(None, "The column of batches.", metavar="COLUMN")
+    spikes: Any = option(
+        None, "A table of spike-ins, and the molecules of each in a cell.", metavar="PATH"
+    )
+    regression: bool = option(True, "Fit the trend of over-dispersion in the mean.")
+    empirical_bayes: bool = option(True, "Centre each gene's prior on its own mean.")
+    min_cells: int = option(5, "The fewest cells that a gene is seen in.", metavar="N", ge=0)
+    max_cells: int = option(5000, "Cells drawn from each group.", metavar="N", ge=20)
+    chains: int = option(2, "Chains for each group.", metavar="N", ge=1, le=32)
+    sweeps: int = option(2500, "Sweeps in a chain, with the burn-in.", metavar="N", ge=100)
+    burn_in: int = option(500, "Sweeps that tune the sampler, and are dropped.", metavar="N", ge=50)
+    thin: int = option(4, "Sweeps for each draw that is kept.", metavar="N", ge=1)
+    keep_unmixed: bool = option(
+        False, "Also test genes with an ESS up to 100 or an R-hat from 1.1."
+    )
+    variable_efdr: float = option(
+        0.1, "The target EFDR of highly and lowly variable genes.", metavar="X", gt=0, lt=1
+    )
+    percentile: float | None = option(
+        None,
+        "Call those beyond this quantile of the genes' ε, and not beyond ±log 2.",
+        metavar="X",
+        gt=0.5,
+        lt=1,
+    )
+    variance_share: float = option(
+        0.6,
+        "Without regression, the biological share of a highly variable gene's variance.",
+        metavar="X",
+        ge=0.5,
+        lt=1,
+    )
+    efdr: float = option(
+        0.05, "The target EFDR of differences between groups.", metavar="X", gt=0, lt=1
+    )
+    fold_change: float = option(
+        1.5, "The least difference of interest; 1 is any.", metavar="X", ge=1
+    )
+
+
 class Metagenes(GeneSets, GeneMap, Drawing, Streaming):
     repeatable: ClassVar = ("matrix", "annotation", "models", "gene_sets")
     matrix: Any = like(Input, "matrix", text="One dataset's expression. Repeat it for each.")

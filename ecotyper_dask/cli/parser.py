@@ -138,6 +138,12 @@ COMMANDS = {
         "Find programs that recur across datasets.",
         "MetageneOutput",
     ),
+    "variability": Command(
+        "variability",
+        settings.Variability,
+        "Measure and compare how variable genes are (BASiCS).",
+        "VariabilityOutput",
+    ),
     "models list": Command("list_models", settings.Quiet, "Show the named models."),
     "models fetch": Command(
         "fetch_model", settings.Fetch, "Download a published model.", positional="name"

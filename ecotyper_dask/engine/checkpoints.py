@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from ecotyper_dask.errors import RunError
 from ecotyper_dask.io.atomic import atomically
@@ -44,3 +45,15 @@ def intact(path: Path) -> bool:
             return saved.testzip() is None
     except _UNREADABLE:
         return False
+
+
+def csr_parts(matrix: sparse.csr_array) -> Arrays:
+    return {
+        name: np.asarray(getattr(matrix, name)) for name in ("data", "indices", "indptr", "shape")
+    }
+
+
+def csr_from(parts: Arrays) -> sparse.csr_array:
+    return sparse.csr_array(
+        (parts["data"], parts["indices"], parts["indptr"]), tuple(parts["shape"])
+    )

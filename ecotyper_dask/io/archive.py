@@ -15,6 +15,8 @@ import pandas as pd
 from ecotyper_dask.errors import InputError, reading
 
 FORMAT = 1
+#: The metadata of a field that is left out. It needs a default.
+UNSAVED = {"saved": False}
 
 
 def _plain(value: Any) -> Any:
@@ -34,7 +36,11 @@ def _flatten(item: Any, arrays: list[np.ndarray]) -> Any:
         return [kind, *(_flatten(part, arrays) for part in parts)]
 
     if dataclasses.is_dataclass(item):
-        fields = {own.name: getattr(item, own.name) for own in dataclasses.fields(item)}
+        fields = {
+            own.name: getattr(item, own.name)
+            for own in dataclasses.fields(item)
+            if own.metadata != UNSAVED
+        }
         return node("dataclass", type(item).__name__, fields)
     if isinstance(item, pd.DataFrame):
         if item.dtypes.nunique() == 1 and item.dtypes.iloc[0] in (np.float32, np.float64, bool):

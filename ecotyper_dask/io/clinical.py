@@ -1,5 +1,7 @@
 """Annotation columns as numbers, groups and survival outcomes."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
@@ -25,6 +27,20 @@ def groups(annotation: Annotation, column: str) -> pd.Series:
     return labels.mask(
         lowered.isin(gaps) | lowered.str.fullmatch(r"\[(not .*|unknown|discrepancy)\]")
     )
+
+
+def where(annotation: Annotation, wanted: Mapping[str, str]) -> pd.Series:
+    """Whether each row has, in each of the columns, one of the values that | separates."""
+    kept = pd.Series(True, annotation.table.index)
+    for column, values in wanted.items():
+        labels = groups(annotation, annotation.column(column, "--where"))
+        if unknown := [own for own in values.split("|") if not (labels == own).any()]:
+            raise InputError(
+                f"--where: {column!r} has no {some(unknown)}, only"
+                f" {some(labels.dropna().unique(), 20)}."
+            )
+        kept &= labels.isin(values.split("|"))
+    return kept
 
 
 def numbers(annotation: Annotation, column: str) -> pd.Series:

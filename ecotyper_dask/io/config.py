@@ -26,6 +26,7 @@ INPUTS = (
     "space",
     "embedding",
     "datasets",
+    "spikes",
     "gene_map",
     "cluster",
 )

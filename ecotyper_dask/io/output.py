@@ -169,8 +169,19 @@ class OutputFolder:
         with scratch(self.path / CHECKPOINTS) as stage:
             yield stage
             files = (path.relative_to(stage) for path in sorted(stage.rglob("*")) if path.is_file())
+            # A Zarr store moves as one.
             new = list(
-                dict.fromkeys(Path(p.parts[0]) if p.parts[0] == "model.zarr" else p for p in files)
+                dict.fromkeys(
+                    next(
+                        (
+                            p
+                            for p in own.parents
+                            if (stage / p / "zarr.json").exists() and p.suffix == ".zarr"
+                        ),
+                        own,
+                    )
+                    for own in files
+                )
             )
             record = self.record | {"files": self.files + [path.as_posix() for path in new]}
             (stage / RECORD).write_text(json.dumps(record, indent=2, default=str) + "\n")

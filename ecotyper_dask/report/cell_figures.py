@@ -9,7 +9,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from ecotyper_dask.report.style import FONT, figure, grid, notice, short, state_colours
+from ecotyper_dask.report.style import (
+    FONT,
+    figure,
+    grid,
+    notice,
+    numbered_colours,
+    short,
+    state_colours,
+)
 from ecotyper_dask.results import Clustering, Embedding
 
 _MOST_CELLS = 30_000
@@ -19,9 +27,7 @@ _STATUS = {"trustworthy": "#4a90c4", "intermediate": "#bdbdbd", "dubious": "#d62
 
 def _cluster_colours(found: Clustering) -> dict[int, str]:
     labels = sorted(found.clusters["Cluster"].dropna().unique())
-    return dict(
-        zip(labels, state_colours(str(i + 1) for i in range(len(labels))).values(), strict=True)
-    )
+    return numbered_colours(labels)
 
 
 def _scatter(
@@ -160,7 +166,7 @@ def plot_embedded_states(found: Embedding) -> Figure:
         ax,
         places,
         types,
-        dict(zip(every, state_colours(map(str, range(1, len(every) + 1))).values(), strict=True)),
+        numbered_colours(every),
     )
     ax.set_title("Cell types")
     for ax, name in zip(others, names, strict=True):

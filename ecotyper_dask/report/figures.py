@@ -19,6 +19,14 @@ _OF_FINDINGS = {
     results.Clustering: {"clusters": "plot_clusters", "consensus": "plot_consensus"},
     results.Embedding: {"embedding": "plot_embedding", "cell_states": "plot_embedded_states"},
     results.Metagenes: {"communities": "plot_communities", "sources": "plot_stability"},
+    results.Variability: {
+        "trend": "plot_trend",
+        "differences": "plot_differences",
+        "leading_genes": "plot_leading_genes",
+        "efdr": "plot_efdr",
+        "diagnostics": "plot_diagnostics",
+        "traces": "plot_traces",
+    },
 }
 
 

@@ -5,7 +5,15 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from ecotyper_dask.report.style import FONT, figure, grid, notice, short, state_colours
+from ecotyper_dask.report.style import (
+    FONT,
+    figure,
+    grid,
+    notice,
+    numbered_colours,
+    short,
+    state_colours,
+)
 from ecotyper_dask.results import Metagenes
 
 _MOST_PANELS = 30
@@ -18,9 +26,7 @@ def plot_communities(found: Metagenes) -> Figure:
     if overview.empty:
         return notice("Communities", "no component recurs across the datasets")
     names = nodes["Dataset"].unique()
-    colours = dict(
-        zip(names, state_colours(map(str, range(1, len(names) + 1))).values(), strict=True)
-    )
+    colours = numbered_colours(names)
     made, axes = grid(len(overview), 1.7, 1.75, across=5)
     for ax, row in zip(axes, overview.itertuples(), strict=True):
         own = nodes[nodes["Community"] == row.Community]

@@ -17,6 +17,8 @@ PAPERS = {
     "Xu and Su 2015": "Xu and Su. Bioinformatics (2015): SNN-Cliq.",
     "Yau 2016": "Žurauskienė and Yau. BMC Bioinformatics (2016): pcaReduce.",
     "Xia et al. 2024": "Xia, Lee and Li. Nature Communications (2024): scDEED.",
+    "Eling et al. 2018": "Eling et al. Cell Systems (2018): BASiCS with regression.",
+    "Vallejos et al. 2015": "Vallejos et al. PLoS Computational Biology (2015): BASiCS.",
     "Cantini et al. 2019": "Cantini et al. Bioinformatics (2019): reproducible components.",
 }
 _RANK_RULES = {
@@ -61,6 +63,12 @@ _ANALYSES = {
     "metagenes": (
         "Programs were linked across datasets by reciprocal best hits, and grouped by Markov"
         " clustering (Cantini et al. 2019)."
+    ),
+    "variability": (
+        "Counts were fitted with the BASiCS model (Vallejos et al. 2015; Eling et al. 2018), in"
+        " {chains} chains of {sweeps} sweeps, of which {burn_in} were dropped and one in {thin}"
+        " kept. Variable genes were called at an expected false discovery rate of {variable_efdr},"
+        " and changes over {fold_change}-fold at {efdr}."
     ),
     "analyze match": "States were matched between models by the correlation of their fold changes.",
 }
@@ -171,7 +179,7 @@ def describe(result: Result | Findings, analyses: list[Findings]) -> tuple[str, 
             chosen = " and ".join(
                 f"{name} {value.replace('|', ' or ')}" for name, value in where.items()
             )
-            lines.append(f"For {own.title.lower()}, samples were those with {chosen}.")
+            lines.append(f"For {own.title.lower()}, only those were used with {chosen}.")
         if "combined" in own.tables():
             lines.append("Cohorts were combined by z-scores weighted by the root of their events.")
     if any("Q" in table for own in analyses for table in own.tables().values()):

@@ -19,3 +19,11 @@ from ecotyper_dask.report.metagene_figures import plot_communities, plot_stabili
 from ecotyper_dask.report.overview_figures import plot_composition, plot_network
 from ecotyper_dask.report.spatial_figures import plot_spatial_ecotypes, plot_spatial_states
 from ecotyper_dask.report.state_figures import plot_ranks, plot_states
+from ecotyper_dask.report.variability_figures import (
+    plot_diagnostics,
+    plot_differences,
+    plot_efdr,
+    plot_leading_genes,
+    plot_traces,
+    plot_trend,
+)

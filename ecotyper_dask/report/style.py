@@ -79,6 +79,11 @@ def ecotype_colours(ecotypes: Iterable[str]) -> dict[str, str]:
     return _by_number(names, _ECOTYPES) | _by_number(candidates, _ECOTYPES[::-1])
 
 
+def numbered_colours(labels: Iterable[Any]) -> dict[Any, str]:
+    """The states' colours, in the order of the labels."""
+    return {label: _STATES[i % len(_STATES)] for i, label in enumerate(labels)}
+
+
 def label_colours(labels: Iterable[str], variant: int = 0) -> dict[str, str]:
     palette = _OTHERS[variant % len(_OTHERS)]
     return {label: palette[i % len(palette)] for i, label in enumerate(labels)}

@@ -17,6 +17,7 @@ from ecotyper_dask.results import (
     Result,
     SlideRecovery,
     States,
+    Variability,
 )
 from ecotyper_dask.results.saved import save_result
 from ecotyper_dask.results.trust import state_table
@@ -81,6 +82,17 @@ def _write_discovery(found: Discovery, folder: Path, folders: dict[str, str]) ->
     found.model.save(folder / "model.zarr")
 
 
+def _write_chains(found: Variability, folder: Path) -> None:
+    import xarray as xr
+
+    for name, chains in found.chains.items():
+        own = folder / found.folders()[name]
+        xr.DataTree.from_dict({"posterior": chains}).to_zarr(
+            own / "chains.zarr", consolidated=False
+        )
+        found.denoised_counts(name).write_h5ad(own / "denoised_counts.h5ad")
+
+
 def write_tables(result: Result | Findings, folder: Path) -> None:
     save_result(result, folder)
     if isinstance(result, Findings):
@@ -88,6 +100,8 @@ def write_tables(result: Result | Findings, folder: Path) -> None:
             write_table(table, folder / f"{name}.tsv", r_style=False)
         if isinstance(result, Metagenes):
             write_network(result, folder / "network.graphml")
+        if isinstance(result, Variability):
+            _write_chains(result, folder)
         return
     folders = folder_names(result.states)
     if isinstance(result, Discovery | LabelledEcotypes):

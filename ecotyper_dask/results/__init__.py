@@ -14,3 +14,4 @@ from ecotyper_dask.results.parts import Layout, SampleEcotypes, States
 from ecotyper_dask.results.purification import Purification
 from ecotyper_dask.results.result import Discovery, LabelledEcotypes, Recovery, Result
 from ecotyper_dask.results.spatial import SlideRecovery, SpatialRecovery
+from ecotyper_dask.results.variability import Variability

@@ -10,6 +10,7 @@ import pandas as pd
 
 from ecotyper_dask.ecotypes.communities import Communities
 from ecotyper_dask.errors import InputError, nearest, some
+from ecotyper_dask.io.archive import UNSAVED
 from ecotyper_dask.io.names import match
 from ecotyper_dask.model.model import Model
 from ecotyper_dask.results.parts import Layout, SampleEcotypes, States
@@ -184,7 +185,8 @@ class Discovery(Result):
     quality: dict[str, pd.DataFrame]  #: each initial state's measures, and why it was dropped
     communities: Communities
     fixed_ranks: frozenset[str]  #: the cell types whose rank the user set
-    purification: Purification | None = None  #: for bulk tissue
+    #: For bulk tissue. The profiles can be as large as the input, and have files of their own.
+    purification: Purification | None = field(default=None, metadata=UNSAVED)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,31 +5,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from ecotyper_dask.ecotypes.communities import Communities
 from ecotyper_dask.ecotypes.profiles import Profiles
-from ecotyper_dask.errors import InputError
+from ecotyper_dask.errors import InputError, some
 from ecotyper_dask.io import archive
 from ecotyper_dask.io.geometry import Geometry
+from ecotyper_dask.io.names import match
 from ecotyper_dask.io.output import ANALYSES, RESULT
 from ecotyper_dask.io.readers import existing
 from ecotyper_dask.model.model import CellTypeModel, Model
 from ecotyper_dask.results.findings import Findings
 from ecotyper_dask.results.parts import Layout, SampleEcotypes, States
-from ecotyper_dask.results.purification import Purification
-from ecotyper_dask.results.result import Discovery, Result
+from ecotyper_dask.results.result import Result
 from ecotyper_dask.results.spatial import SlideRecovery, SpatialRecovery
 
-_PARTS = [
-    CellTypeModel,
-    Communities,
-    Geometry,
-    Layout,
-    Model,
-    Profiles,
-    Purification,
-    SampleEcotypes,
-    States,
-]
+_PARTS = [CellTypeModel, Communities, Geometry, Layout, Model, Profiles, SampleEcotypes, States]
 
 
 def _family(kind: type) -> list[type]:
@@ -40,9 +32,6 @@ def _family(kind: type) -> list[type]:
 def save_result(result: Result | Findings, folder: Path) -> None:
     if isinstance(result, SlideRecovery):
         result = replace(result, geometry=replace(result.geometry, image=result.geometry.grey()))
-    if isinstance(result, Discovery) and result.purification:
-        # The profiles can be as large as the input, and have files of their own.
-        result = replace(result, purification=None)
     archive.save(result, folder / RESULT)
 
 
@@ -61,13 +50,26 @@ def result_folders(path: str | os.PathLike[str]) -> list[Path]:
 
 
 def load_result(path: str | os.PathLike[str]) -> Any:
-    """What the command that wrote an output folder returned, without any purified profiles."""
+    """The result in an output folder, without any purified profiles or chains."""
     found = [read_result(folder) for folder in result_folders(path)]
     if all(isinstance(own, SlideRecovery) for own in found):
         return SpatialRecovery({own.name: own for own in found})
     if len(found) > 1:
         raise InputError(f"{path}: holds {len(found)} runs. Name the folder of one.")
     return found[0]
+
+
+def cell_states(run: Any, ids: pd.Index) -> pd.DataFrame:
+    """The `CellType` and `State` that a result, or its folder, gives each of the cells."""
+    result = load_result(run) if isinstance(run, str | os.PathLike) else run
+    if not isinstance(result, Result) or result.noun != "cells" or not result.states:
+        raise InputError(
+            "--states: name a discovery or a recovery that has states of single cells."
+        )
+    table = result.assignments
+    if ((at := match(ids, table["ID"])) < 0).all():
+        raise InputError(f"--states: none of its cells ({some(table['ID'], 3)}) is among these.")
+    return table[["CellType", "State"]].reindex(at).set_axis(ids)
 
 
 def analyses_of(result: Result, folder: Path) -> dict[Path, Findings]:

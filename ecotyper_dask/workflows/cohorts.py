@@ -114,15 +114,7 @@ class Cohort:
     annotation: Annotation
 
     def where(self, wanted: Mapping[str, str]) -> "Cohort":
-        kept = pd.Series(True, self.features.index)
-        for column, values in wanted.items():
-            labels = clinical.groups(self.annotation, self.annotation.column(column, "--where"))
-            if unknown := [own for own in values.split("|") if not (labels == own).any()]:
-                raise InputError(
-                    f"--where: {column!r} has no {some(unknown)}, only"
-                    f" {some(labels.dropna().unique(), 20)}."
-                )
-            kept &= labels.isin(values.split("|"))
+        kept = clinical.where(self.annotation, wanted)
         annotation = Annotation(self.annotation.name, self.annotation.table[kept])
         return Cohort(self.features[kept], self.labels[kept], annotation)
 

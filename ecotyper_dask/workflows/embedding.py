@@ -1,6 +1,5 @@
 """The embedding settings that misplace the fewest cells, and each cell's verdict."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +9,14 @@ import pandas as pd
 from ecotyper_dask import settings
 from ecotyper_dask.engine import checkpoints
 from ecotyper_dask.engine.checkpoints import Arrays
-from ecotyper_dask.errors import InputError, some
+from ecotyper_dask.errors import InputError
 from ecotyper_dask.io.config import resolve
 from ecotyper_dask.io.coordinates import read_coordinates
-from ecotyper_dask.io.names import match
 from ecotyper_dask.io.readers import open_matrix
 from ecotyper_dask.options import takes
 from ecotyper_dask.reduction import maps
-from ecotyper_dask.results import Embedding, Result
-from ecotyper_dask.results.saved import load_result
+from ecotyper_dask.results import Embedding
+from ecotyper_dask.results.saved import cell_states
 from ecotyper_dask.scdeed import scores
 from ecotyper_dask.states.draw import generator
 from ecotyper_dask.statistics import Doubles
@@ -74,18 +72,6 @@ def score_embeddings(run: Run, space: Path, embeddings: list[Path], cells: int) 
     )
 
 
-def _states(given: Any, ids: pd.Index) -> pd.DataFrame:
-    result = load_result(given) if isinstance(given, str | os.PathLike) else given
-    if not isinstance(result, Result) or result.noun != "cells" or not result.states:
-        raise InputError(
-            "--states: name a discovery or a recovery that has states of single cells."
-        )
-    table = result.assignments
-    if ((at := match(ids, table["ID"])) < 0).all():
-        raise InputError(f"--states: none of its cells ({some(table['ID'], 3)}) is among these.")
-    return table[["CellType", "State"]].reindex(at).set_axis(ids)
-
-
 @takes(settings.Embedding)
 def embed(matrix: Any = None, *, client: Any = None, **options: Any) -> Embedding:
     """Embed cells at the setting that leaves the fewest of them dubious, by scDEED.
@@ -106,7 +92,7 @@ def embed(matrix: Any = None, *, client: Any = None, **options: Any) -> Embeddin
                 f" {scores.MAX_CELLS:,}, as its time grows with their square. Embed a subset."
             )
         grid, theirs = _grid(chosen, len(ids)), None
-        states = None if chosen.states is None else _states(chosen.states, ids)
+        states = None if chosen.states is None else cell_states(chosen.states, ids)
         if chosen.embedding is not None:
             theirs = read_coordinates(chosen.embedding, "--embedding", source, ids, flat=True)
         if given is not None:

@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.spatial import KDTree
 
 from ecotyper_dask import settings
 from ecotyper_dask.clustering import graph, outliers, pcareduce, sc3, sincera, snn_cliq
 from ecotyper_dask.clustering.kmeans import kmeans
 from ecotyper_dask.engine import checkpoints
-from ecotyper_dask.engine.checkpoints import Arrays
+from ecotyper_dask.engine.checkpoints import Arrays, csr_from, csr_parts
 from ecotyper_dask.errors import InputError
 from ecotyper_dask.reduction import maps
 from ecotyper_dask.states.draw import generator, random_draw
@@ -45,10 +44,7 @@ def _nearest(shared: Path, start: int, count: int) -> Arrays:
 
 
 def _louvain(shared: Path, resolution: float, seed: int, number: int) -> Arrays:
-    own = checkpoints.load(shared)
-    links = sparse.csr_array(
-        (own["data"], own["indices"], own["indptr"]), (len(own["indptr"]) - 1,) * 2
-    )
+    links = csr_from(checkpoints.load(shared))
     labels, quality = graph.louvain(links, resolution, np.random.default_rng([seed, number]))
     return {"labels": labels, "quality": np.array(quality)}
 
@@ -68,9 +64,7 @@ def by_graph(run: Run, space: Doubles) -> Partition:
     )
     nearest = np.concatenate([checkpoints.load(path)["nearest"] for path in paths])
     links = graph.jaccard_graph(nearest)
-    shared = run.engine.share(
-        {name: getattr(links, name) for name in ("data", "indices", "indptr")}
-    )
+    shared = run.engine.share(csr_parts(links))
 
     def best(resolution: float, starts: int) -> Rows:
         jobs = [(shared, resolution, options.seed, i) for i in range(starts)]

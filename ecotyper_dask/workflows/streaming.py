@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from ecotyper_dask.engine import checkpoints
-from ecotyper_dask.engine.checkpoints import Arrays
+from ecotyper_dask.engine.checkpoints import Arrays, csr_from, csr_parts
 from ecotyper_dask.io.store import Store
 from ecotyper_dask.io.values import Block, Scale
 from ecotyper_dask.nmf.projection import Loss, project
@@ -53,7 +52,6 @@ class Drawn:
     pieces: tuple[Path, ...]
     number: int
     scale: Scale
-    width: int
     groups: Rows
     n_groups: int
     entries: int
@@ -62,10 +60,7 @@ class Drawn:
         blocks = []
         for piece in self.pieces:
             saved = checkpoints.load(piece, f"{self.number}.")
-            parts = saved["data"], saved["indices"], saved["indptr"]
-            blocks.append(
-                Block(sparse.csr_array(parts, (len(saved["totals"]), self.width)), saved["totals"])
-            )
+            blocks.append(Block(csr_from(saved), saved["totals"]))
         return Block.join(blocks)
 
 
@@ -73,13 +68,7 @@ def _drawn(span: Span) -> Arrays:
     block, arrays = span.read(), Arrays()
     for number, rows in enumerate(span.rows):
         if len(rows):
-            own = block.values[rows]
-            parts = {
-                "data": own.data,
-                "indices": own.indices,
-                "indptr": own.indptr,
-                "totals": block.totals[rows],
-            }
+            parts = csr_parts(block.values[rows]) | {"totals": block.totals[rows]}
             arrays |= {f"{number}.{name}": values for name, values in parts.items()}
     return arrays
 
@@ -103,7 +92,6 @@ def gather(run: Run, wanted: Sequence[tuple[Matrix, Rows]]) -> list[Drawn]:
             tuple(pieces[at] for at in places[i][1]),
             places[i][0],
             matrix.scale,
-            len(matrix.store.genes),
             matrix.groups[rows],
             int(matrix.groups.max()) + 1,
             int(np.diff(matrix.store.offsets)[rows].sum()),
