@@ -85,5 +85,17 @@ def calibration():
         )
 
 
+def real_halves():
+    cells = anndata.read_h5ad(data() / "public/sc_pbmc_kang/kang_5donors.h5ad")
+    cells = cells[cells.obs["cluster_id"] == "CD14+ Monocytes"][:600].copy()
+    cells.obs["Half"] = np.random.default_rng(0).permutation(["a", "b"] * 300)
+    for guards in ({}, {"min_counts": 0, "keep_outliers": True}):
+        found = ed.variability(cells, groups="Half", chains=1, **guards, **QUIET)
+        calls = found.calls.query("Groups == 'a vs b'")["Called"].tolist()
+        print(
+            f"Random halves of 600 monocytes {guards}: {calls} calls of {len(found.genes['a']):,}"
+        )
+
+
 if __name__ == "__main__":
-    run_parts(t_cells, large, calibration)
+    run_parts(t_cells, large, calibration, real_halves)

@@ -1,7 +1,7 @@
 """How an option is declared, checked and described. `settings` has the options themselves."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -41,6 +41,15 @@ def like(settings: type[BaseModel], name: str, **changes: Any) -> Any:
 def as_list(given: Any) -> list[Any]:
     """An option that can be repeated, whether or not it was."""
     return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def one_for_each(given: Any, among: Sized, what: str) -> list[Any]:
+    """A repeated option's values, where one alone serves all."""
+    if len(values := as_list(given)) not in (1, len(among)):
+        raise InputError(
+            f"There are {len(values)} {what} for {len(among)} datasets. Give one, or one for each."
+        )
+    return values * (len(among) // len(values))
 
 
 def split(value: Any) -> Any:

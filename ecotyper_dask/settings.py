@@ -593,6 +593,7 @@ class Variability(Drawing, Streaming):
     keep_unmixed: bool = option(
         False, "Also test genes with an ESS up to 100 or an R-hat from 1.1."
     )
+    keep_outliers: bool = option(False, "Also call differences that rest on one cell.")
     variable_efdr: float = option(
         0.1, "The target EFDR of highly and lowly variable genes.", metavar="X", gt=0, lt=1
     )
@@ -613,12 +614,18 @@ class Variability(Drawing, Streaming):
     efdr: float = option(
         0.05, "The target EFDR of differences between groups.", metavar="X", gt=0, lt=1
     )
+    min_counts: float = option(
+        30,
+        "The fewest expected counts in either group for a test of a gene's mean.",
+        metavar="N",
+        ge=0,
+    )
     fold_change: float = option(
         1.5, "The least difference of interest; 1 is any.", metavar="X", ge=1
     )
 
 
-class Metagenes(GeneSets, GeneMap, Drawing, Streaming):
+class Metagenes(GeneSets, CellTypeMap, GeneMap, Drawing, Streaming):
     repeatable: ClassVar = ("matrix", "annotation", "models", "gene_sets")
     matrix: Any = like(Input, "matrix", text="One dataset's expression. Repeat it for each.")
     annotation: Any = like(
@@ -637,6 +644,11 @@ class Metagenes(GeneSets, GeneMap, Drawing, Streaming):
         le=100,
     )
     runs: int = option(100, "FastICA runs on each dataset.", metavar="N", ge=2, le=200)
+    values: Annotated[list[Values], BeforeValidator(split)] = option(  # type: ignore[assignment]
+        [],
+        "The matrices' scale: one, or one for each. By default, read from their values.",
+        metavar="counts|linear|log,...",
+    )
     bootstrap: bool = option(False, "Resample the samples before each run.")
     sweep: bool = option(False, "Also find the stability at 2, 12, 22... components.")
     genes: int = option(20_000, "The genes of highest variance to use.", metavar="N", ge=50)

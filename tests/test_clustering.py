@@ -32,7 +32,7 @@ def test_the_original_programs_results(data, name):
         read(folder / f"{file}.tsv.gz", index_col=0),
         read(folder / f"{name}_cells.tsv.gz"),
     )
-    found = ed.cluster(matrix, method="sc3", k=k, values="linear", **QUIET)
+    found = ed.cluster(matrix, method="sc3", k=k, **QUIET)
     labels = found.clusters["Cluster"]
     assert found.provenance["estimated k"] == estimate
     assert adjusted_rand_score(cells["label"], labels) == pytest.approx(ari, abs=1e-4)
@@ -45,7 +45,7 @@ def test_the_original_programs_results(data, name):
         atol=1e-6,
     )
 
-    labels = ed.cluster(matrix, method="sincera", values="linear", **QUIET).clusters["Cluster"]
+    labels = ed.cluster(matrix, method="sincera", **QUIET).clusters["Cluster"]
     assert (
         labels.nunique() == sincera_k
         and adjusted_rand_score(cells["computed_sincera"], labels) == 1

@@ -20,7 +20,7 @@ def reference(data):
 
 
 def test_the_original_programs_best_hits_and_communities(data, reference):
-    datasets = {name: {"": reference.filter(regex=f"^{name}")} for name in "ABCD"}
+    datasets = {name: [("", reference.filter(regex=f"^{name}"))] for name in "ABCD"}
     found, folder = find_communities(datasets, 3, signed=False), data / "companions/ica"
     hits = found["best_hits"].set_index(["Component", "OtherComponent"])["Correlation"].abs()
     theirs = read(folder / "computed_pbmc_rbh.tsv.gz", index_col=[0, 1])["weight"]
@@ -132,7 +132,7 @@ def test_the_command_writes_a_network_enrichment_and_associations(cohorts, tmp_p
     assert network.vs[0]["name"] == "cohort0<&>:IC1" and network.ecount() == len(
         read("out/best_hits.tsv")
     )
-    assert (tmp_path / "out/report.html").read_text().count("<img") == 2
+    assert (tmp_path / "out/report.html").read_text().count("<img") == 3
 
 
 def test_the_states_of_models_recur_across_cohorts(found, atlas):

@@ -11,7 +11,7 @@ import ecotyper_dask as ed
 from ecotyper_dask.basics import decisions, diagnostics, likelihood, model, sampler
 from ecotyper_dask.basics.size_factors import size_factors
 
-from helpers import QUIET, command, output_of, read, refusal
+from helpers import QUIET, command, output_of, pbmc_counts, read, refusal
 from plain import basics_counts, basics_density
 
 SHORT = {"sweeps": 1000, "burn_in": 200, "thin": 2} | QUIET
@@ -134,6 +134,8 @@ def test_likelihoods_from_nodes_equal_scipys():
         empirical=True,
     )
 
+    data = data._replace(least_delta=-15.0)
+
     def plain(size, mu, delta):
         return stats.nbinom.logpmf(
             counts, np.exp(-delta), 1 / (1 + np.exp(size[:, None] + mu + delta))
@@ -169,6 +171,7 @@ def test_the_sampler_is_exact(regression, spike_input):
         regression=regression,
         empirical=True,
     )
+    data = data._replace(least_delta=-15.0)  # The identity holds only far from a bound.
     draws = list(sampler.sample(data, state, range(30_500), 500, 6, rng))
     p = {
         name: np.array([own[name] for own in draws]).reshape(len(draws), -1)
@@ -218,6 +221,15 @@ def test_intervals_cover_the_truth_and_equal_groups_do_not_differ():
                 < 0.98
             )
     assert found.calls.query("Groups == 'a vs b'")["Called"].max() <= 4
+
+
+def test_random_halves_of_real_sparse_counts_hardly_differ(data):
+    counts, rng = pbmc_counts(data), np.random.default_rng(0)
+    counts = counts.loc[::5, (counts.loc["CD3D"] > 0) & (counts.loc["NKG7"] == 0)].iloc[:, :600]
+    halves = pd.DataFrame({"Half": rng.permutation(["a"] * 150 + ["b"] * 450)}, counts.columns)
+    found = ed.variability(counts, halves, groups="Half", chains=1, **SHORT)
+    results = found.comparisons["a vs b"]["Mean"]["ResultDiffMean"]
+    assert results.str.endswith("+").sum() <= 2 and (results == "NoDiff").sum() > 150
 
 
 def test_planted_changes_are_called_despite_an_offset():

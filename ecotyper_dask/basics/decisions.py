@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse
 
 from ecotyper_dask.statistics import Doubles
 
@@ -82,9 +83,17 @@ class Comparison(NamedTuple):
 
 
 def compare(
-    groups: Mapping[str, Draws], fold: float, efdr: float, unmixed: Mapping[str, NDArray[np.bool_]]
+    groups: Mapping[str, Draws],
+    fold: float,
+    efdr: float,
+    unmixed: Mapping[str, NDArray[np.bool_]],
+    min_counts: float = 0,
 ) -> Comparison:
-    """Whether two groups differ by over `fold`. `unmixed` has, by parameter, genes to exclude."""
+    """Whether two groups differ by over `fold`. `unmixed` has, by parameter, genes to exclude.
+
+    A mean is tested only if, were it the same in both, the smaller group would have `min_counts`.
+    A prior that is centred on a group's own few counts takes their noise for a change.
+    """
     (name, first), (other, second) = groups.items()
     found = Comparison(offset(first["mu"], second["mu"]), {}, {})
     first, cells = (
@@ -100,6 +109,12 @@ def compare(
             (np.abs(d) > least).mean(axis=0) if least else 2 * np.maximum(higher, 1 - higher) - 1
         )
         untested, stuck = np.isnan(middle), unmixed.get(parameter, np.zeros(len(middle), bool))
+        if test == "Mean":
+            sizes = [
+                np.median(own["nu"] * own.get("phi", 1), axis=0).sum() for own in (first, second)
+            ]
+            depths = np.array(sizes) * [found.offset, 1]
+            untested = np.average(medians, axis=0, weights=depths) * depths.min() < min_counts
         if test == "Disp":  # δ follows μ, so it says nothing new where μ has changed.
             untested = untested | (found.tables["Mean"]["ResultDiffMean"] != "NoDiff").to_numpy()
         found.calibrations[test] = calibrate(chance[~untested & ~stuck], efdr)
@@ -127,3 +142,13 @@ def compare(
         if residual:
             found.tables[test]["MeanOverall"] = found.tables["Mean"]["MeanOverall"]
     return found
+
+
+def rests_on_one_cell(counts: sparse.csr_array, test: str) -> NDArray[np.bool_]:
+    """For cells × genes: whether one cell gives a fifth of a mean, or half of an over-dispersion.
+
+    The model has no room for a stray burst in one cell, and is sure of the change that it makes.
+    """
+    evidence = counts if test == "Mean" else counts.power(2) - counts
+    share = 0.2 if test == "Mean" else 0.5
+    return np.asarray(evidence.max(axis=0).toarray().ravel() > share * evidence.sum(axis=0))

@@ -61,7 +61,7 @@ def of_dispersion(data: Data, gene: int, delta: float) -> float:
     base = math.lgamma(r)
     for entry in range(data.level_ptr[gene], data.level_ptr[gene + 1]):
         total += data.repeats[entry] * (math.lgamma(data.levels[entry] + r) - base)
-    return total if abs(delta) < 15 else -np.inf
+    return total if data.least_delta < delta < 15 else -np.inf
 
 
 @kernel

@@ -6,6 +6,7 @@ with Student's t errors; without, it is N(0, ½). With spike-ins, their counts a
 and φ/n is uniform on the simplex; without, φ is 1 and the sum of log μ is fixed.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,7 @@ class Data(NamedTuple):
     spike_totals: Doubles  #: in each cell
     spike_input: float  #: the molecules added to each cell, or 0
     regression: bool
+    least_delta: float = math.log(1e-3)  #: the original's bound on δ, which is part of its prior
 
 
 class State(NamedTuple):

@@ -22,12 +22,14 @@ def _joint_density(a: tuple[int, Doubles, Doubles], b: tuple[int, Doubles, Doubl
     return float(-(n * constant + np.trace(np.linalg.solve(covariance, scatter))) / 2)
 
 
-def pcareduce(
-    scores: Doubles, k: int, rng: np.random.Generator, *, sampled: bool
-) -> NDArray[np.intp]:
-    """From one more cluster than components. The likeliest pair merges, or one drawn at random."""
+def pcareduce(scores: Doubles, rng: np.random.Generator, *, sampled: bool) -> NDArray[np.intp]:
+    """The partitions into 2, 3... clusters, up to one more than there are components.
+
+    The likeliest pair merges, or else one that is `sampled` in proportion to its likelihood.
+    """
     labels = kmeans(scores, scores.shape[1] + 1, 1, rng)
-    for width in range(scores.shape[1], k - 1, -1):
+    every = [labels]
+    for width in range(scores.shape[1], 1, -1):
         clusters = []
         for own in (scores[labels == i, :width] for i in range(width + 1)):
             centred = own - own.mean(axis=0)
@@ -36,4 +38,5 @@ def pcareduce(
         densities = np.array([_joint_density(clusters[i], clusters[j]) for i, j in pairs])
         kept, gone = pairs[np.argmax(densities + sampled * rng.gumbel(size=len(pairs)))]
         labels = np.where(labels == gone, kept, labels - (labels > gone))
-    return labels
+        every.append(labels)
+    return np.array(every[::-1])

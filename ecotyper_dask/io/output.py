@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 
 from ecotyper_dask.errors import InputError
 from ecotyper_dask.io.atomic import atomically, scratch
+from ecotyper_dask.options import as_list
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +24,8 @@ RECORD, CHECKPOINTS, PREVIOUS = "run.json", "checkpoints", "previous"
 PURIFIED, ANALYSES, RESULT, REPORT = "purified", "analyses", "result.npz", "report.html"
 _OURS = re.compile(
     rf"({CHECKPOINTS}|{PREVIOUS}|{PURIFIED}|{ANALYSES}|result\.npz|Ecotypes|model\.zarr|run\.json|report\.html|rank_data\.txt|rank_plot\.\w+"
-    r"|(cophenetic|assignments|samples|states|coverage|(state_)?fractions|purified_genes)\.tsv|(state|ecotype)_abundances\.txt|Ecotype)",
+    r"|(cophenetic|assignments|samples|states|coverage|(state_)?fractions|purified_genes)\.tsv|(state|ecotype)_abundances\.txt|Ecotype"
+    r"|(clusters|cells|markers|embedding|communities|metagenes|components|genes|tested_annotation|values)\.tsv)",
     re.IGNORECASE,
 )
 _SAME_KIND = re.compile("discover (?!ecotypes)")
@@ -61,10 +63,10 @@ def refuse_clashes(folder: Path, command: str, inputs: Iterable[Any]) -> None:
             "a discovery" if str(earlier).startswith("discover") else f"the results of `{earlier}`"
         )
         raise InputError(f"{folder}: holds {what}. Choose another --output or --name.")
-    for item in inputs:
+    for item in (own for given in inputs for own in as_list(given)):
         if isinstance(item, str | os.PathLike):
             path = Path(item).resolve()
-            if path == folder.resolve() and (path / PURIFIED).is_dir():
+            if path == folder.resolve():
                 raise InputError(
                     f"{item}: is both the input and the output. Choose another --output."
                 )

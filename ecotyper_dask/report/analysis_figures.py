@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator
 
 from ecotyper_dask.model.model import natural_order
 from ecotyper_dask.report.style import (
@@ -13,12 +13,20 @@ from ecotyper_dask.report.style import (
     figure,
     grid,
     label_colours,
+    logarithmic,
     notice,
     short,
     significance,
     state_colours,
 )
-from ecotyper_dask.results import Associations, Enrichment, Matches, SpatialPatterns, Survival
+from ecotyper_dask.results import (
+    Associations,
+    Enrichment,
+    Matches,
+    Metagenes,
+    SpatialPatterns,
+    Survival,
+)
 
 _ROWS = 25
 _PANELS = 12
@@ -49,10 +57,9 @@ def plot_hazards(found: Survival) -> Figure:
         ax.axvline(1, color="black", lw=0.5)
         ax.hlines(at, own["Lower95"], own["Upper95"], colours, lw=1)
         ax.scatter(own["HazardRatio"], at, 10, colours)
-        ax.set(xscale="log", title=short(name), xlabel="Hazard ratio per standard deviation")
+        logarithmic(ax, "x")
+        ax.set(title=short(name), xlabel="Hazard ratio per standard deviation")
         ax.xaxis.set_major_locator(LogLocator(2, (1, 1.5)))
-        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        ax.xaxis.set_minor_formatter(NullFormatter())
         ax.tick_params(labelleft=not i)
     made.supxlabel("Coloured: Q ≤ 0.05", size=FONT)
     return made
@@ -117,15 +124,19 @@ def plot_associations(found: Associations) -> Figure:
     made, axes = grid(len(best), 2.1, 2.1)
     for ax, row in zip(axes, best.itertuples(), strict=True):
         title = f"{short(row.Feature, 32)}\n{significance(row.P, row.Q)}"
-        draw_association(ax, found.values[row.Feature], found.annotation[row.Annotation], title)
+        draw_association(
+            ax, found.values[row.Feature], found.tested_annotation[row.Annotation], title
+        )
         ax.set_ylabel("Abundance")
     return made
 
 
 @figure
-def plot_enrichment(found: Enrichment) -> Figure:
+def plot_enrichment(found: Enrichment | Metagenes) -> Figure:
     """Each feature's most over-represented gene set, where its Q is 0.05 or less."""
-    best = found.over_representation.query("Q <= 0.05").drop_duplicates("Feature").head(2 * _ROWS)
+    if (table := found.tables().get("over_representation")) is None:
+        return notice("Gene sets", "none were tested")
+    best = table.query("Q <= 0.05").drop_duplicates("Feature").head(2 * _ROWS)
     if best.empty:
         return notice("Gene sets", "no set is over-represented at Q ≤ 0.05")
     best = best.iloc[sorted(range(len(best)), key=lambda i: natural_order(best["Feature"].iloc[i]))]

@@ -18,7 +18,11 @@ _OF_FINDINGS = {
     results.Matches: {"matches": "plot_matches"},
     results.Clustering: {"clusters": "plot_clusters", "consensus": "plot_consensus"},
     results.Embedding: {"embedding": "plot_embedding", "cell_states": "plot_embedded_states"},
-    results.Metagenes: {"communities": "plot_communities", "sources": "plot_stability"},
+    results.Metagenes: {
+        "communities": "plot_communities",
+        "sources": "plot_stability",
+        "enrichment": "plot_enrichment",
+    },
     results.Variability: {
         "trend": "plot_trend",
         "differences": "plot_differences",

@@ -43,7 +43,7 @@ def _cell(value: Any) -> str:
     if pd.isna(value):
         return ""
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        return f"{value:,.0f}" if abs(float(value)) >= 1000 else f"{value:.3g}"
+        return f"{value:,.0f}" if abs(float(value)) >= 100 else f"{value:.3g}"
     return str(value) if len(str(value)) <= 400 else f"{str(value)[:400]}…"
 
 

@@ -140,6 +140,15 @@ def grid(count: int, width: float, height: float, across: int = 4) -> tuple[Figu
     return made, [made.add_subplot(down, across, i + 1) for i in range(count)]
 
 
+def logarithmic(ax: Axes, sides: str) -> None:
+    """With plain numbers, since Matplotlib's powers of ten are mathematical text."""
+    for side in sides:
+        ax.set(**{f"{side}scale": "log"})
+        axis = getattr(ax, f"{side}axis")
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter("")
+
+
 def significance(p: float, q: float) -> str:
     return f"p = {p:.2g}, Q = {q:.2g}"
 

@@ -9,7 +9,16 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ecotyper_dask.report.style import FONT, blank, figure, grid, notice, numbered_colours, short
+from ecotyper_dask.report.style import (
+    FONT,
+    blank,
+    figure,
+    grid,
+    logarithmic,
+    notice,
+    numbered_colours,
+    short,
+)
 from ecotyper_dask.results import Variability
 
 _MOST = 8
@@ -60,7 +69,7 @@ def plot_diagnostics(found: Variability) -> Figure:
     table, (made, axes) = pd.concat(found.genes), grid(3, 2.7, 2)
     limits: dict[str, tuple[str, list[float]]] = {
         "ESS": ("Effective sample size", [100]),
-        "Geweke": ("Geweke z", [-3, 3]),
+        "Geweke": ("Geweke z of the worst chain", [-3, 3]),
         "Rhat": ("R-hat", [1.1]),
     }
     for ax, (measure, (title, lines)) in zip(axes, limits.items(), strict=True):
@@ -85,7 +94,8 @@ def plot_trend(found: Variability) -> Figure:
                 (ordered["Delta"] / np.exp(ordered["Epsilon"])).rolling(9, 1, center=True).median()
             )
             ax.plot(ordered["Mu"], trend, color="black", lw=0.8)
-        ax.set(xscale="log", yscale="log", xlabel="Mean (μ)", ylabel="Over-dispersion (δ)")
+        logarithmic(ax, "xy")
+        ax.set(xlabel="Mean (μ)", ylabel="Over-dispersion (δ)")
         ax.set_title(short(name), pad=14)
     return made
 
@@ -142,7 +152,8 @@ def plot_differences(found: Variability) -> Figure:
                 textcoords="offset points",
                 size=FONT - 2,
             )
-        ma.set(xscale="log", xlabel="Mean", ylabel=label)
+        logarithmic(ma, "x")
+        ma.set(xlabel="Mean", ylabel=label)
         ma.set_title(f"{test}: {short(name)}", pad=14)
         _dots(volcano, change, own[f"ProbDiff{test}"], marked)
         volcano.set(xlabel=label, ylabel="Posterior probability")

@@ -70,10 +70,10 @@ class Survival(Findings):
 @dataclass(frozen=True, eq=False, repr=False)
 class Associations(Findings):
     title = "Associations"
-    unshown = ("values", "annotation")
+    unshown = ("values", "tested_annotation")
     associations: pd.DataFrame
     values: pd.DataFrame  #: samples × features
-    annotation: pd.DataFrame  #: samples × the columns tested
+    tested_annotation: pd.DataFrame  #: samples × the columns tested
 
     def remarks(self) -> list[str]:
         return [discoveries(self.associations, f"rank tests over {len(self.values):,} samples")]

@@ -16,6 +16,12 @@ ALL = "all"
 _RATE_DRAWS = 100
 
 
+def _leading_first(test: str, table: pd.DataFrame) -> pd.DataFrame:
+    """The genes that were called, by the size of their change, and then the others."""
+    change = table["ResDispDistance" if test == "ResDisp" else f"{test}Log2FC"]
+    return table.iloc[np.lexsort([-change.abs(), ~table[f"ResultDiff{test}"].str.endswith("+")])]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Variability(Findings):
     title = "Variability"
@@ -42,9 +48,7 @@ class Variability(Findings):
     def tables(self) -> dict[str, pd.DataFrame]:
         folders = self.folders()
         tests = {
-            folders[name] + test: (
-                table.round(3).sort_values(f"ProbDiff{test}", ascending=False, kind="stable")
-            )
+            folders[name] + test: _leading_first(test, table).round(3)
             for name, own in self.comparisons.items()
             for test, table in own.items()
         }

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from ecotyper_dask.engine import checkpoints
 from ecotyper_dask.engine.checkpoints import Arrays
 from ecotyper_dask.errors import InputError
 from ecotyper_dask.io.source import Source
+from ecotyper_dask.io.values import Scale
 from ecotyper_dask.reduction import variable_genes
 from ecotyper_dask.states.draw import random_draw
 from ecotyper_dask.states.genes import highest
@@ -29,8 +30,8 @@ log = logging.getLogger(__name__)
 MIN_CELLS = 20
 #: The most cells whose principal axes are found. All are projected on them.
 FITTED_CELLS = 30_000
-#: Cells in one dense block. It is fixed, so that --chunk-size changes no rounding.
-_BLOCK = 4000
+#: The most cells, and stored values, in one block. They are fixed, so that rounding is too.
+_BLOCK, _BLOCK_VALUES = 4000, 8_000_000
 _CAP = 10
 
 
@@ -74,8 +75,13 @@ class Cells:
     ids: pd.Index  #: of all the input's cells
 
     @classmethod
-    def read(cls, run: Run, source: Source) -> "Cells":
+    def read(cls, run: Run, source: Source, *, as_given: bool = False) -> "Cells":
+        """`as_given` keeps FPKM and the like from being scaled, however their totals differ."""
         data = inputs.read_matrix(run, source, np.zeros(len(source.columns), np.intp), cells=True)
+        deep = not data.store.facts.integers and np.median(data.store.totals) >= 1e5
+        if as_given and deep and data.scale.kind == "counts" and run.settings.values is None:
+            data, run.record["values"] = replace(data, scale=Scale("linear")), str(Scale("linear"))
+            log.info("This method takes such values as %s", data.scale)
         rows = np.flatnonzero(np.diff(data.store.offsets) * data.store.totals != 0)
         if len(rows) < MIN_CELLS:
             raise InputError(
@@ -83,8 +89,9 @@ class Cells:
             )
         if left_out := len(source.columns) - len(rows):
             log.info("Left out %s cells with no counts", f"{left_out:,}")
+        size = int(np.clip(_BLOCK_VALUES // np.diff(data.store.offsets).mean(), 50, _BLOCK))
         return cls(
-            run.with_settings(chunk_size=_BLOCK), source.name, data, rows, source.columns.index
+            run.with_settings(chunk_size=size), source.name, data, rows, source.columns.index
         )
 
     def spans(self, rows: Rows | None = None) -> list[Span]:

@@ -136,16 +136,16 @@ def cluster(
 ) -> Clustering:
     """Cluster cells, and find each cluster's markers. `.clusters` is an annotation for discovery.
 
-    `matrix` is a path, AnnData, or a DataFrame with genes in rows. A sample column of `annotation`
-    is passed on.
+    `matrix` is a path, AnnData, or a DataFrame with genes in rows. Any sample column of it, or
+    of `annotation`, is passed on.
     """
     chosen = resolve(settings.Clustering, options | {"matrix": matrix, "annotation": annotation})
     with start("cluster", chosen, client) as run:
         source = open_matrix(chosen.matrix, chosen)
         _check(chosen, len(source.columns))
-        table = Annotation.of(source.columns[[]], source.name, chosen.annotation)
-        sample = None if chosen.annotation is None else table.require("sample", chosen.sample)
-        cells = Cells.read(run, source)
+        table = Annotation.of(source.columns, source.name, chosen.annotation)
+        sample = table.find("sample", chosen.sample)
+        cells = Cells.read(run, source, as_given=chosen.method != "graph")
         space: Doubles | None
         if chosen.method == "graph":
             space = Components(cells, chosen.genes, chosen.components).scores()

@@ -16,7 +16,7 @@ from ecotyper_dask.io import clinical
 from ecotyper_dask.io.annotation import Annotation, id_column, load_table
 from ecotyper_dask.io.digest import digest
 from ecotyper_dask.io.names import match
-from ecotyper_dask.options import as_list
+from ecotyper_dask.options import as_list, one_for_each
 from ecotyper_dask.results import Findings, Result, SlideRecovery, SpatialRecovery
 from ecotyper_dask.results.saved import read_result, result_folders
 from ecotyper_dask.results.spatial import SPOT_COLUMNS
@@ -166,14 +166,10 @@ def cohorts_of(work: Analysing) -> dict[str, Cohort]:
     options: settings.BySample = work.run.settings
     slides = {name: own for name, own in work.results.items() if isinstance(own, SlideRecovery)}
     names = [name for name in work.results if name not in slides] + ["Slides"] * bool(slides)
-    given = as_list(options.annotation)
-    if len(given) not in (1, len(names)):
-        raise InputError(
-            f"There are {len(given)} annotations for {len(names)} cohorts. Give one, or one for"
-            " each."
-        )
     cohorts = {}
-    for name, annotation in zip(names, given * (len(names) // len(given)), strict=True):
+    for name, annotation in zip(
+        names, one_for_each(options.annotation, names, "annotations"), strict=True
+    ):
         work.run.note_input(f"annotation of {name}", annotation)
         cohort = (
             _of_slides(slides, annotation)

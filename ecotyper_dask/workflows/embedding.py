@@ -25,16 +25,24 @@ from ecotyper_dask.workflows.run import Run, start
 
 _PERPLEXITIES = [*range(20, 411, 30), *range(450, 801, 50)]
 _NEIGHBOURS, _MIN_DISTS = [5, 20, 30, 40, 50], [0.1, 0.4]
+_NEIGHBOUR_BYTES = 100
 #: Distances in one scoring task.
 _TASK_VALUES = 50_000_000
 
 
-def _grid(options: settings.Embedding, cells: int) -> pd.DataFrame:
-    """A row for each setting that so many cells allow."""
+def _grid(options: settings.Embedding, cells: int, memory: float) -> pd.DataFrame:
+    """A row for each setting that so many cells, and a task's memory, allow."""
+    if options.perplexity if options.method == "umap" else options.neighbours or options.min_dist:
+        raise InputError(
+            "--perplexity is for --method tsne, and --neighbours and --min-dist for umap."
+        )
     asked: Any
     if options.method == "tsne":
         grid = pd.DataFrame({"Perplexity": options.perplexity or _PERPLEXITIES})
-        asked, allowed = options.perplexity, 3 * grid["Perplexity"] < cells
+        asked, allowed = (
+            options.perplexity,
+            3 * grid["Perplexity"] < min(cells, memory / cells / _NEIGHBOUR_BYTES),
+        )
     else:
         sides = [options.min_dist or _MIN_DISTS, options.neighbours or _NEIGHBOURS]
         grid = (
@@ -44,7 +52,8 @@ def _grid(options: settings.Embedding, cells: int) -> pd.DataFrame:
     if not allowed.any() or (asked and not allowed.all()):
         flag = "--" + grid.columns[0].lower()
         raise InputError(
-            f"{flag}: {grid[~allowed].iloc[0, 0]:g} is too high for {cells:,} cells. Lower it."
+            f"{flag}: {grid[~allowed].iloc[0, 0]:g} is too high for {cells:,} cells, or for the"
+            " memory. Lower it."
         )
     if options.embedding is not None and len(grid) > 1:
         raise InputError(
@@ -91,7 +100,7 @@ def embed(matrix: Any = None, *, client: Any = None, **options: Any) -> Embeddin
                 f"There are {len(ids):,} cells, and scDEED takes {MIN_CELLS} to"
                 f" {scores.MAX_CELLS:,}, as its time grows with their square. Embed a subset."
             )
-        grid, theirs = _grid(chosen, len(ids)), None
+        grid, theirs = _grid(chosen, len(ids), run.capacity.task_bytes), None
         states = None if chosen.states is None else cell_states(chosen.states, ids)
         if chosen.embedding is not None:
             theirs = read_coordinates(chosen.embedding, "--embedding", source, ids, flat=True)

@@ -20,21 +20,21 @@ from ecotyper_dask.workflows.run import Run
 
 
 class Programs(NamedTuple):
-    """Tables with a row for each gene of one background."""
+    """Tables with a row for each gene of their backgrounds."""
 
     scores: pd.DataFrame  #: a column for each program
     chosen: pd.DataFrame  #: a column for each list of genes, true for its members
 
 
 def _tested(
-    programs: Programs, sets: Mapping[str, Any], permutations: int, seed: int
+    programs: Programs, sets: list[Mapping[str, Any]], permutations: int, seed: int
 ) -> list[pd.DataFrame]:
-    lists = {
-        name: enrichment.over_representation(own, sets) for name, own in programs.chosen.items()
-    }
     ranked = {
-        name: enrichment.gsea(own, sets, permutations, generator(seed, "gsea", str(name)))
+        name: enrichment.gsea(own, sets[0], permutations, generator(seed, "gsea", str(name)))
         for name, own in programs.scores.items()
+    }
+    lists = {
+        name: enrichment.over_representation(own, sets[1]) for name, own in programs.chosen.items()
     }
     return [pd.concat(own, names=["Feature"]).reset_index(level=0) for own in (lists, ranked)]
 
@@ -50,10 +50,14 @@ def open_gene_sets(run: Run) -> dict[str, list[str]]:
 def enrich(run: Run, sets: Mapping[str, list[str]], every: list[Programs]) -> Enrichment:
     """`Q` controls the false discovery rate among each program's sets."""
     options: settings.GeneSets = run.settings
-    jobs = [
-        (own, found, options.permutations, run.settings.seed)
+    found = (
+        [enrichment.among(sets, table.index, options.min_size, options.max_size) for table in own]
         for own in every
-        if (found := enrichment.among(sets, own.scores.index, options.min_size, options.max_size))
+    )
+    jobs = [
+        (own, kept, options.permutations, run.settings.seed)
+        for own, kept in zip(every, found, strict=True)
+        if kept[0]
     ]
     if not jobs:
         genes = pd.Index([gene for own in sets.values() for gene in own[:20]])

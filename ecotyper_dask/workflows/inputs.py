@@ -146,7 +146,9 @@ def find_scale(
         log.info("%s missing or infinite values count as their gene's mean", f"{facts.missing:,}")
     if facts.negative and scale.kind != "log":
         log.info("%s negative values count as 0", f"{facts.negative:,}")
-    run.record["values"] = str(scale)
+    run.record["values"] = "; ".join(
+        dict.fromkeys([*filter(None, [run.record.get("values")]), str(scale)])
+    )
     return scale
 
 

@@ -1,5 +1,7 @@
 """Programs that recur across datasets: independent components, or the states of models."""
 
+import logging
+import re
 from collections.abc import Mapping
 from itertools import combinations
 from typing import Any
@@ -13,18 +15,22 @@ from ecotyper_dask.errors import InputError, some
 from ecotyper_dask.ica import network
 from ecotyper_dask.io.annotation import Annotation, join_by_id, load_table
 from ecotyper_dask.io.config import resolve
-from ecotyper_dask.io.names import match, plain_spelling
+from ecotyper_dask.io.names import match, plain_spelling, r_spelling
 from ecotyper_dask.io.readers import named_inputs, open_matrix
+from ecotyper_dask.io.renaming import read_map
+from ecotyper_dask.io.source import Source
 from ecotyper_dask.model.library import load_model
-from ecotyper_dask.options import as_list, takes
+from ecotyper_dask.options import one_for_each, takes
 from ecotyper_dask.results import Enrichment, Metagenes
 from ecotyper_dask.statistics import benjamini_hochberg
 from ecotyper_dask.workflows.associations import tested_columns
 from ecotyper_dask.workflows.enrichment import Programs, enrich, open_gene_sets
 from ecotyper_dask.workflows.run import Run, start
 
-#: By dataset and then by group, tables of genes × components. Only like groups are compared.
-Datasets = Mapping[str, Mapping[str, pd.DataFrame]]
+log = logging.getLogger(__name__)
+
+#: By dataset, tables of genes × components, each with its group. Only like groups are compared.
+Datasets = Mapping[str, list[tuple[str, pd.DataFrame]]]
 _KEYS = ["Dataset", "Component"]
 
 
@@ -32,7 +38,7 @@ def _one_spelling(datasets: Datasets) -> pd.DataFrame:
     """Genes × (dataset, component), in which `HLA.A` and `HLA-A` are one row."""
     genes, columns = pd.Index([], dtype=object), dict[tuple[str, str], pd.Series]()
     for name, groups in datasets.items():
-        for table in groups.values():
+        for _, table in groups:
             at = match(table.index, genes)
             table = table.set_axis(np.where(at >= 0, np.append(genes, "")[at], table.index))
             genes = genes.append(table.index[at < 0])
@@ -41,21 +47,26 @@ def _one_spelling(datasets: Datasets) -> pd.DataFrame:
 
 
 def _best_hits(datasets: Datasets, *, signed: bool) -> pd.DataFrame:
-    parts = [
-        matching.compare(datasets[a][group], datasets[b][group], signed=signed).assign(
-            Dataset=a, OtherDataset=b
-        )
-        for a, b in combinations(datasets, 2)
-        for group in datasets[a]
-        if group in datasets[b]
-    ]
-    parts = [own[own["BestHit"]] for own in parts if len(own)]
+    parts = []
+    for a, b in combinations(datasets, 2):
+        tables = [
+            matching.compare(x, y, signed=signed)
+            for i, x in datasets[a]
+            for j, y in datasets[b]
+            if i == j
+        ]
+        if tables := [own for own in tables if len(own)]:
+            pairs = pd.concat(tables, ignore_index=True)
+            parts.append(
+                pairs[matching.best_hits(pairs, signed=signed)].assign(Dataset=a, OtherDataset=b)
+            )
     if lone := [
         name for name in datasets if not any(name in own.iloc[:1, -2:].to_numpy() for own in parts)
     ]:
         raise InputError(
             f"{some(lone)} share under {matching.MIN_SHARED_GENES} genes with any other dataset."
-            " Give their genes the same kind of names, with --gene-map."
+            " Give their genes the same kind of names, with --gene-map, or pair cell types with"
+            " --cell-type-map."
         )
     table = pd.concat(parts, ignore_index=True).rename(
         columns={"First": "Component", "Second": "OtherComponent"}
@@ -118,13 +129,45 @@ def _kinds(given: Any, names: list[str]) -> pd.DataFrame:
     return pd.get_dummies(table.astype(object).mask(table == ""), prefix_sep=": ", dtype=int)
 
 
-def _enriched(run: Run, sets: Mapping[str, list[str]], metagenes: pd.DataFrame) -> Enrichment:
-    tails, every = network.tails(metagenes), []
+def _enriched(
+    run: Run, sets: Mapping[str, list[str]], metagenes: pd.DataFrame
+) -> Enrichment | None:
+    """Driver genes are tested among the genes that some set has."""
+    genes, tails, every = (
+        {r_spelling(gene) for own in sets.values() for gene in own},
+        network.tails(metagenes),
+        [],
+    )
     for name, own in metagenes.items():
-        known = tails[name][own.notna()]
+        known = tails[name][own.notna() & own.index.map(r_spelling).isin(genes)]
         lists = pd.DataFrame({f"{name} high": known > 0, f"{name} low": known < 0})
         every.append(Programs(own.dropna().to_frame(), lists))
-    return enrich(run, sets, every)
+    try:
+        return enrich(run, sets, every)
+    except InputError as error:  # The communities stand without it.
+        log.info("There is no enrichment. %s", error)
+        return None
+
+
+def _annotations(
+    sources: Mapping[str, Source], options: settings.Metagenes
+) -> dict[str, pd.DataFrame]:
+    """The columns to test, for the datasets that have them."""
+    found, faults = {}, []
+    for (name, source), table in zip(
+        sources.items(), one_for_each(options.annotation, sources, "annotations"), strict=True
+    ):
+        try:
+            if table is not None or options.columns:
+                found[name] = tested_columns(
+                    Annotation.of(source.columns, source.name, table), options.columns
+                )
+        except InputError as error:
+            log.info("%s has no associations. %s", name, error)
+            faults.append(error)
+    if faults and not found:
+        raise faults[0]
+    return found
 
 
 def _stacked(parts: Mapping[str, pd.DataFrame | None]) -> pd.DataFrame | None:
@@ -140,27 +183,19 @@ def _of_matrices(run: Run, matrices: Mapping[str, Any], least: int) -> dict[str,
     from ecotyper_dask.workflows.components import component_count, decompose
 
     options: settings.Metagenes = run.settings
-    sources, given = (
-        {name: open_matrix(own, options) for name, own in matrices.items()},
-        as_list(options.annotation),
+    sources = {name: open_matrix(own, options) for name, own in matrices.items()}
+    scales = dict(
+        zip(sources, one_for_each(options.values or None, sources, "--values"), strict=True)
     )
-    if len(given) not in (1, len(sources)):
-        raise InputError(
-            f"There are {len(given)} annotations for {len(sources)} matrices. Give one, or one for"
-            " each."
-        )
-    annotations = {}
-    for (name, source), table in zip(
-        sources.items(), given * (len(sources) // len(given)), strict=True
-    ):
+    for source in sources.values():
         component_count(source, options)
-        if table is not None or options.columns:
-            annotations[name] = tested_columns(
-                Annotation.of(source.columns, source.name, table), options.columns
-            )
-    found = {name: decompose(run, name, source) for name, source in sources.items()}
+    annotations = _annotations(sources, options)
+    found = {
+        name: decompose(run.with_settings(values=scales[name]), name, own)
+        for name, own in sources.items()
+    }
     tables: dict[str, Any] = find_communities(
-        {name: {"": own.metagenes} for name, own in found.items()}, least, signed=False
+        {name: [("", own.metagenes)] for name, own in found.items()}, least, signed=False
     )
     tables["communities"]["Stability"] = np.concatenate([own.stability for own in found.values()])
     tests = _stacked(
@@ -190,15 +225,23 @@ def _of_matrices(run: Run, matrices: Mapping[str, Any], least: int) -> dict[str,
 
 
 def _of_models(run: Run, models: Mapping[str, Any], least: int) -> dict[str, Any]:
-    datasets = {}
+    datasets, (renamed, _) = (
+        dict[str, list[tuple[str, pd.DataFrame]]](),
+        read_map(run.settings.cell_type_map, "--cell-type-map"),
+    )
     for name, given in models.items():
         if not (model := load_model(given)).cell_types:
             raise InputError(f"The model {name!r} has no states. Leave it out.")
         run.record["inputs"][f"model {name}"] = {"fingerprint": model.fingerprint}
-        datasets[name] = {
-            plain_spelling(cell_type): own.changes.add_prefix(f"{cell_type}_")
-            for cell_type, own in model.cell_types.items()
-        }
+        for cell_type, own in model.cell_types.items():
+            # The numbers of clusters mean nothing across datasets, so all of those are compared.
+            group = re.sub(r"^\d+$", "", plain_spelling(renamed.get(cell_type, cell_type)))
+            datasets.setdefault(name, []).append((group, own.changes.add_prefix(f"{cell_type}_")))
+    groups = pd.Series([group for own in datasets.values() for group in dict(own)])
+    if len(alone := groups[~groups.duplicated(keep=False)]):
+        log.info(
+            "Only one model has the cell types %s; --cell-type-map pairs them", some(alone, 30)
+        )
     return find_communities(datasets, least, signed=True)
 
 

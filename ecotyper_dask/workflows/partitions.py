@@ -154,8 +154,8 @@ def _labels(method: Callable[..., Rows], shared: Path, *arguments: Any) -> Rows:
     return method(checkpoints.load(shared)["x"], *arguments)
 
 
-def _pcareduce(scores: Doubles, k: int, seed: int, sampled: bool) -> Rows:
-    return pcareduce.pcareduce(scores, k, generator(seed, "pcareduce"), sampled=sampled)
+def _pcareduce(scores: Doubles, seed: int, sampled: bool) -> Rows:
+    return pcareduce.pcareduce(scores, generator(seed, "pcareduce"), sampled=sampled)
 
 
 def _tsne_kmeans(scores: Doubles, k: int, seed: int) -> Rows:
@@ -178,7 +178,6 @@ def by_expression(run: Run, x: Floats) -> Partition:
         task = (
             _pcareduce,
             _components(x, max(pcareduce.COMPONENTS, k or 0)),
-            k,
             options.seed,
             options.merge == "sampled",
         )
@@ -191,4 +190,7 @@ def by_expression(run: Run, x: Floats) -> Partition:
     (labels,) = run.engine.map(
         "Clustering", _labels, [(task[0], run.engine.share({"x": task[1]}), *task[2:])]
     )
+    if method == "pcareduce":
+        every = {f"K{i + 2}": own + 1 for i, own in enumerate(labels)}
+        return Partition(labels[min((k or 2) - 2, len(labels) - 1)], every)
     return Partition(labels, {})

@@ -41,7 +41,13 @@ def analyze_match(runs: Any = None, model: Any = None, **options: Any) -> Matche
                 ours.cell_types, other.cell_types, chosen.cell_type_map
             ).items()
         }
-        if not (parts := {name: own for name, own in parts.items() if len(own)}):
+        if not (
+            parts := {
+                name: own.assign(BestHit=matching.best_hits(own, signed=True))
+                for name, own in parts.items()
+                if len(own)
+            }
+        ):
             raise InputError(
                 f"The two models share under {matching.MIN_SHARED_GENES} genes in every cell type."
                 " Check that their genes have the same kind of names."

@@ -12,6 +12,7 @@ from ecotyper_dask.basics import decisions, diagnostics
 from ecotyper_dask.basics.decisions import Calibration, Draws
 from ecotyper_dask.basics.sampler import DIMENSIONS
 from ecotyper_dask.engine.checkpoints import Arrays
+from ecotyper_dask.engine.progress import Progress
 from ecotyper_dask.errors import InputError
 from ecotyper_dask.io.config import resolve
 from ecotyper_dask.options import takes
@@ -28,7 +29,7 @@ _EXAMPLES = (30, 300)  # Genes, and cells of each group.
 def _pooled(chains: Arrays, group: Group) -> Draws:
     """All the chains' draws together. A gene in under two cells has no δ or ε."""
     draws, rare = (
-        {name: np.concatenate(own) for name, own in chains.items()},
+        {name: own.reshape(-1, *own.shape[2:]) for name, own in chains.items()},
         (group.counts > 0).sum(axis=0) < 2,
     )
     for name in {"delta", "epsilon"} & set(draws):
@@ -64,7 +65,8 @@ def _mixed(table: pd.DataFrame, parameter: str) -> np.ndarray:
 class _Calls:
     """The record of every test."""
 
-    def __init__(self, options: settings.Variability) -> None:
+    def __init__(self, options: settings.Variability, groups: Mapping[str, Group]) -> None:
+        self.groups = groups
         self.options, self.rows, self.curves = options, list[dict[str, Any]](), list[pd.DataFrame]()
 
     def _note(
@@ -99,8 +101,14 @@ class _Calls:
             else set(decisions.TESTS.values()).intersection(*draws.values())
         )
         unmixed = {name: ~(_mixed(genes[0], name) & _mixed(genes[1], name)) for name in checked}
-        found = decisions.compare(draws, self.options.fold_change, self.options.efdr, unmixed)
+        found = decisions.compare(
+            draws, self.options.fold_change, self.options.efdr, unmixed, self.options.min_counts
+        )
         for test, table in found.tables.items():
+            for name in [] if self.options.keep_outliers else draws:
+                doubtful = decisions.rests_on_one_cell(self.groups[name].counts, test)
+                higher = table[f"ResultDiff{test}"] == f"{name}+"
+                table.loc[doubtful & higher, f"ResultDiff{test}"] = "ExcludedOneCell"
             chances = table[f"ProbDiff{test}"][table[f"ResultDiff{test}"].str.endswith("+")]
             self._note(
                 " vs ".join(draws), test, found.calibrations[test], chances, Offset=found.offset
@@ -182,19 +190,19 @@ def variability(
             f" {_DRAWS[0]}, and all together may have {_DRAWS[1]:,}."
         )
     with start("variability", chosen, client) as run:
-        data, calls = read_groups(run), _Calls(chosen)
+        data = read_groups(run)
+        calls = _Calls(chosen, data.groups)
         chains = run_chains(run, {name: data.arrays(name) for name in data.groups})
         draws = {name: _pooled(own, data.groups[name]) for name, own in chains.items()}
         genes = {
             name: calls.variable(name, own, _summary(chains[name], own, data.genes))
             for name, own in draws.items()
         }
-        comparisons = {
-            " vs ".join(pair): calls.differences(
-                {name: draws[name] for name in pair}, [genes[name] for name in pair]
-            )
-            for pair in data.pairs
-        }
+        comparisons, progress = {}, Progress("Comparing groups", len(data.pairs))
+        for pair in data.pairs:
+            both = {name: draws[name] for name in pair}
+            comparisons[" vs ".join(pair)] = calls.differences(both, [genes[name] for name in pair])
+            progress.advance(1)
         result = Variability(
             genes,
             comparisons,

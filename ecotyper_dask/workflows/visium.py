@@ -16,7 +16,7 @@ from ecotyper_dask.io.names import match, plain_spelling
 from ecotyper_dask.io.output import safe_name
 from ecotyper_dask.io.slides import Slide, open_slides
 from ecotyper_dask.model.model import Model
-from ecotyper_dask.options import as_list, takes
+from ecotyper_dask.options import one_for_each, takes
 from ecotyper_dask.results import Layout, SampleEcotypes, SlideRecovery, SpatialRecovery, States
 from ecotyper_dask.results.spatial import SPOT_COLUMNS
 from ecotyper_dask.settings import VisiumRecovery
@@ -84,13 +84,7 @@ def _named(slides: list[Slide], settings: VisiumRecovery) -> list[Slide]:
 def _given_fractions(runs: list[Run], slides: list[Slide], model: Model) -> list[Any]:
     """Each slide's table, under the model's names."""
     settings, names = runs[0].settings, [slide.name for slide in slides]
-    given = as_list(settings.fractions)
-    if len(given) not in (1, len(slides)):
-        raise InputError(
-            f"There are {len(given)} --fractions for {len(slides)} slides. Give one, or one for"
-            " each."
-        )
-    given = list(given) * (len(slides) // len(given))
+    given = one_for_each(settings.fractions, slides, "--fractions")
     barcodes = pd.Index(np.concatenate([own.geometry.spots.index for own in slides]))
     shared, tables = len(set(map(id, given))) < len(given) and barcodes.has_duplicates, []
     for run, slide, file in zip(runs, slides, given, strict=True):
