@@ -10,7 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import ecotyper_dask as ed
 from ecotyper_dask import settings
-from ecotyper_dask.workflows.embedding import score_embeddings
+from ecotyper_dask.workflows.companions.embedding import score_embeddings
 from ecotyper_dask.workflows.run import start
 
 from harness import THREADS, WORK, data, fresh, installed, ours, run_parts, timed

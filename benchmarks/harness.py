@@ -1,11 +1,13 @@
 """What the benchmarks share: a work folder, the peer, and a timer that watches memory."""
 
+import compileall
 import os
 import platform
 import shutil
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,12 +67,14 @@ def _resident(process):
         return 0
 
 
-def timed(*command, limit=None):
+def timed(*command, limit=None, more=None):
     """Run a command. One that passes `limit` seconds is stopped, and counts as infinite."""
     WORK.mkdir(parents=True, exist_ok=True)
     with (WORK / "last.log").open("w") as log:
         start, peak = time.perf_counter(), 0
-        process = psutil.Popen(list(map(str, command)), env=_ENVIRONMENT, stdout=log, stderr=log)
+        process = psutil.Popen(
+            list(map(str, command)), env=_ENVIRONMENT | (more or {}), stdout=log, stderr=log
+        )
         while process.poll() is None:
             peak = max(peak, _resident(process))
             if limit and time.perf_counter() - start > limit:
@@ -118,6 +122,8 @@ def write_text(adata, name):
 
 
 def describe_machine():
+    # pip compiled the peers' bytecode, and an editable install may have none.
+    compileall.compile_dir(Path(find_spec("ecotyper_dask").origin).parent, quiet=1)
     from numba.core.codegen import ll
 
     print(

@@ -3,7 +3,6 @@
 Name the parts to run: solver, planted, independent, noise. By default, all of them.
 """
 
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,7 +15,7 @@ from ecotyper_dask.nmf.solver import LANES, Packed, Restart, aligned_zeros, fact
 from ecotyper_dask.statistics import adjusted_rand
 from ecotyper_dask.workflows.demo import agreement
 
-from harness import THREADS, data
+from harness import THREADS, data, run_parts
 
 RESTARTS = 48
 
@@ -149,5 +148,4 @@ def noise():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["solver", "planted", "independent", "noise"]:
-        globals()[part]()
+    run_parts(solver, planted, independent, noise)

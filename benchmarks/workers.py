@@ -2,7 +2,6 @@
 
 import heapq
 import resource
-import sys
 import time
 from collections import defaultdict
 from contextlib import contextmanager
@@ -11,10 +10,10 @@ from distributed import Client, LocalCluster, get_task_stream
 
 import ecotyper_dask as ed
 from ecotyper_dask.engine.job_file import LOOPBACK
-from ecotyper_dask.workflows import fits
 from ecotyper_dask.workflows.demo import agreement
+from ecotyper_dask.workflows.discover import fits
 
-from harness import describe_machine, fresh
+from harness import fresh, run_parts
 
 
 @contextmanager
@@ -110,6 +109,4 @@ def scaling():
 
 
 if __name__ == "__main__":
-    describe_machine()
-    for part in sys.argv[1:] or ["memory", "streaming", "scaling"]:
-        globals()[part]()
+    run_parts(memory, streaming, scaling)

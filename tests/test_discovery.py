@@ -14,8 +14,8 @@ from PIL import Image
 
 import ecotyper_dask as ed
 from ecotyper_dask.engine.local import local_client
-from ecotyper_dask.workflows import fits
 from ecotyper_dask.workflows.demo import agreement
+from ecotyper_dask.workflows.discover import fits
 
 from helpers import QUICK, assert_same, output_of, process_cluster, read
 

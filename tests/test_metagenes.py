@@ -9,7 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import ecotyper_dask as ed
 from ecotyper_dask.ica import stabilised
-from ecotyper_dask.workflows.metagenes import find_communities
+from ecotyper_dask.workflows.companions.communities import find_communities
 
 from helpers import QUICK, QUIET, command, pbmc_counts, read
 

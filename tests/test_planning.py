@@ -16,7 +16,7 @@ from ecotyper_dask.engine.job_file import JobFile
 from ecotyper_dask.engine.jobs import job_script
 from ecotyper_dask.nmf import consensus
 from ecotyper_dask.nmf.solver import Restart
-from ecotyper_dask.workflows import fits, matrices
+from ecotyper_dask.workflows.discover import fits, matrices
 
 from helpers import QUICK, assert_same, command, refusal
 

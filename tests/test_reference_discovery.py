@@ -14,7 +14,7 @@ from ecotyper_dask.nmf.solver import LANES, Packed, Restart, aligned_zeros, fact
 from ecotyper_dask.states import genes, markers, quality
 from ecotyper_dask.states.dimension import dimension
 from ecotyper_dask.states.rank import choose_rank
-from ecotyper_dask.workflows.discovery import Fitted
+from ecotyper_dask.workflows.discover.search import Fitted
 
 from helpers import (
     CRC_TYPES,

@@ -11,7 +11,7 @@ from ecotyper_dask.results import Discovery, Result
 from ecotyper_dask.settings import Demo
 from ecotyper_dask.simulate import Atlas
 from ecotyper_dask.statistics import adjusted_rand
-from ecotyper_dask.workflows.scrna import discover_scrna
+from ecotyper_dask.workflows.discover.scrna import discover_scrna
 
 
 def agreement(found: Result, truth: pd.DataFrame) -> pd.DataFrame:

@@ -1,0 +1,1 @@
+"""Clustering, embedding, metagenes and variability."""

@@ -1,0 +1,1 @@
+"""Fractions, signatures and purification."""

@@ -1,0 +1,119 @@
+"""Where a run's cell type fractions come from: a table, a signature, or the two tiers."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from ecotyper_dask import settings
+from ecotyper_dask.deconvolution import tiers
+from ecotyper_dask.errors import InputError, nearest
+from ecotyper_dask.io.digest import digest
+from ecotyper_dask.io.names import match, plain_spelling
+from ecotyper_dask.io.signature import read_signature
+from ecotyper_dask.model import library, published, signatures
+from ecotyper_dask.model.model import Model
+from ecotyper_dask.workflows.deconvolve.containers import Containers
+from ecotyper_dask.workflows.run import Run
+
+#: The value of `--fractions` that asks for those of the model's own cell types.
+OF_THE_MODEL = "model"
+
+
+class Tier(NamedTuple):
+    name: str
+    signature: pd.DataFrame
+    correction: str
+
+
+@dataclass(frozen=True)
+class Reference:
+    tiers: list[Tier]
+    scheme: str | None = None
+    containers: Containers | None = None
+
+    @property
+    def genes(self) -> list[str]:
+        return [gene for tier in self.tiers for gene in tier.signature.index]
+
+    @property
+    def cell_types(self) -> list[str]:
+        return tiers.cell_types(self.scheme) if self.scheme else list(self.tiers[0].signature)
+
+
+def _is(given: Any, names: Any) -> bool:
+    return isinstance(given, str) and given in names
+
+
+def is_table(fractions: Any) -> bool:
+    return fractions is not None and not _is(fractions, (*tiers.SCHEMES, OF_THE_MODEL))
+
+
+def _of_model(model: Model) -> pd.DataFrame | str:
+    """What the model was discovered with, or else the scheme that has its cell types."""
+    if model.signature is not None:
+        return model.signature
+    used = model.provenance.get("inputs", {}).get("signature", {}).get("name")
+    if used in (*tiers.SCHEMES, *signatures.NAMES):
+        return used if used in tiers.SCHEMES else signatures.fetch(used)
+    for scheme in tiers.SCHEMES:
+        if (match(model.cell_types, tiers.cell_types(scheme), plain_spelling) >= 0).all():
+            return scheme
+    raise InputError(
+        f"The model {model.name!r} has no signature, and its cell types are not the published ones."
+        " Give --signature, or a table with --fractions."
+    )
+
+
+def _named(given: Any) -> tuple[str, pd.DataFrame | str, bool]:
+    """A name for messages, the signature or scheme, and whether it was made from single cells."""
+    if _is(given, tiers.SCHEMES):
+        return given, given, False
+    is_path = isinstance(given, str | os.PathLike)
+    if isinstance(given, pd.DataFrame) or (is_path and Path(given).expanduser().is_file()):
+        return str(given) if is_path else "the signature", read_signature(given), False
+    if _is(given, signatures.NAMES):
+        return given, signatures.fetch(given), False
+    names = [*tiers.SCHEMES, *signatures.NAMES, *published.NAMES, *library.names()]
+    if is_path and not (Path(given).expanduser().exists() or given in names):
+        raise InputError(f"--signature: there is no {str(given)!r}. {nearest(str(given), names)}")
+    model = library.load_model(given)
+    return (
+        f"the signature of {model.name}",
+        _of_model(model),
+        model.provenance.get("command") == "discover scrna",
+    )
+
+
+def open_reference(
+    run: Run, model: Model | None = None, *, spots: bool = False
+) -> Reference | None:
+    """What to estimate the fractions with, or None if they were given as a table."""
+    options: settings.Estimating = run.settings
+    fractions = getattr(options, "fractions", None)
+    if isinstance(fractions, list | tuple):  # One for each slide.
+        fractions = next(filter(is_table, fractions), fractions[0] if fractions else None)
+    if options.signature is not None and is_table(fractions):
+        raise InputError(
+            "--fractions and --signature both say where fractions come from. Give one."
+        )
+    if is_table(fractions):
+        return None
+    asked = [options.signature, fractions if _is(fractions, tiers.SCHEMES) else None, model]
+    name, found, of_cells = _named(next((a for a in asked if a is not None), tiers.SCHEMES[0]))
+    chosen, scheme = options.batch_correction, found if isinstance(found, str) else None
+    if scheme:
+        modes = tiers.CORRECTIONS["Other" if spots else options.expression_type]
+        parts = [
+            Tier(own, signatures.fetch(own), chosen or mode)
+            for own, mode in zip(signatures.NAMES, modes, strict=True)
+        ]
+    else:
+        parts = [Tier(name, found, chosen or ("B" if spots else "S" if of_cells else "none"))]
+    run.record["inputs"]["signature"] = {
+        "name": scheme or name,
+        "fingerprint": digest([tier.signature for tier in parts]),
+    }
+    return Reference(parts, scheme, Containers.asked_for(run, "fractions"))

@@ -1,0 +1,1 @@
+"""Discovery from single cells, bulk tissue, pre-sorted profiles and labels."""

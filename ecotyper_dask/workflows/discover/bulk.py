@@ -1,0 +1,68 @@
+"""Discovery from bulk tissue."""
+
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ecotyper_dask.io.config import resolve
+from ecotyper_dask.io.readers import open_matrix
+from ecotyper_dask.io.values import Facts, Scale
+from ecotyper_dask.model import signatures
+from ecotyper_dask.options import takes
+from ecotyper_dask.results import Discovery
+from ecotyper_dask.settings import BulkDiscovery
+from ecotyper_dask.states.genes import MIN_GENES
+from ecotyper_dask.workflows import inputs
+from ecotyper_dask.workflows.deconvolve.commands import Bulk
+from ecotyper_dask.workflows.discover.presorted import discover_in_profiles
+from ecotyper_dask.workflows.discover.search import Search
+from ecotyper_dask.workflows.inputs import Matrix
+from ecotyper_dask.workflows.run import start
+
+
+@takes(BulkDiscovery)
+def discover_bulk(
+    matrix: Any = None, annotation: Any = None, *, client: Any = None, **options: Any
+) -> Discovery:
+    """Estimate fractions, purify each cell type's expression, and find states and ecotypes in it.
+
+    `matrix` is a path, AnnData, or a DataFrame with genes in rows. `annotation` describes the
+    samples.
+    """
+    settings = resolve(BulkDiscovery, options | {"matrix": matrix, "annotation": annotation})
+    with start("discover bulk", settings, client) as run:
+        search, bulk = Search(run, settings), Bulk(run, settings)
+        samples = bulk.source.columns
+        search.check_ranks(dict.fromkeys(bulk.cell_types, len(samples)))
+        search.check_needs(
+            {name: search.need(name, len(samples), correlated=False) for name in bulk.cell_types}
+        )
+        _, layout, groups = inputs.describe_columns(run, samples, bulk.source.name)
+        every = [np.flatnonzero(inputs.usable(layout))]
+        layout = inputs.exclude_small_groups(
+            layout, groups, every, inputs.MIN_GROUP, settings.scale_by
+        )
+        search.purification, layout = bulk.purify(layout)
+        # A model names the published signatures, and holds no copy of them.
+        if bulk.reference and bulk.reference.tiers[0].name not in signatures.NAMES:
+            search.signature = bulk.reference.tiers[0].signature
+
+        stores, places = {}, {}
+        for name in sorted(bulk.cell_types):
+            profiles = search.purification.profiles.get(name, pd.DataFrame())
+            if len(profiles) < MIN_GENES:
+                search.skipped[name] = (
+                    f"only {len(profiles)} genes could be purified, and {MIN_GENES} are needed"
+                )
+                continue
+            stores[name] = run.store(open_matrix(profiles), role=None)
+            places[name] = samples.index.get_indexer(profiles.columns)
+        scale = Scale.of_profiles(reduce(add, (own.facts for own in stores.values()), Facts()))
+        data = {
+            name: Matrix(store, scale, inputs.genes_of(store), groups[places[name]])
+            for name, store in stores.items()
+        }
+        return discover_in_profiles(search, settings, layout, data, places)

@@ -1,0 +1,1 @@
+"""Recovery in bulk samples, single cells and slides."""
