@@ -59,8 +59,8 @@ def large():
     timing = ours("variability", "-m", WORK / "counts.h5ad", "--chains", 1, "--thin", 2)
     table = read(WORK / "ours/genes.tsv")
     print(
-        f"10,000 genes × 1,000 cells ({(counts > 0).mean(None):.0%} non-zero), one chain: {timing};"
-        f" median ESS {table.filter(like='ESS').median().round().to_dict()};"
+        f"10,000 genes × 1,000 cells ({(counts > 0).mean(axis=None):.0%} non-zero), one chain:"
+        f" {timing}; median ESS {table.filter(like='ESS').median().round().to_dict()};"
         f" {table['Mixed'].mean():.1%} mixed"
     )
 

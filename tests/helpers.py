@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
+from scipy import sparse
 
 from ecotyper_dask.cli import main
 from ecotyper_dask.ecotypes.assignment import assign_samples, ecotype_abundance
@@ -164,3 +165,8 @@ def process_cluster(workers, processes=True):
 def pbmc_counts(data):
     parts = sorted(data.glob("companions/scdeed/pbmc3k_counts_part*.tsv.gz"))
     return pd.concat([read(path, index_col=0, keep_default_na=False) for path in parts], axis=1)
+
+
+def dense(adata):
+    """Cells × genes. Newer releases of anndata keep a sparse matrix sparse in `to_df`."""
+    return pd.DataFrame(sparse.csr_array(adata.X).toarray(), adata.obs_names, adata.var_names)

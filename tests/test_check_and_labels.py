@@ -79,7 +79,7 @@ def test_ecotypes_from_labels_equal_those_of_the_discovery(found, atlas, tmp_pat
     ):
         pd.testing.assert_frame_equal(read(tmp_path / "out" / name), read(output_of(found) / name))
     assert (
-        len(list(tmp_path.glob("out/Ecotypes/*.png"))) == 3
+        len(list(tmp_path.glob("out/Ecotypes/*.png"))) == 5
         and not (tmp_path / "out/model.zarr").exists()
     )
 
@@ -124,6 +124,6 @@ def test_no_sample_assigned_and_a_type_with_one_state_still_get_figures(found, c
         and (result.assignments["Reason"] == "its top state was filtered out").all()
     )
     assert (
-        len(list(tmp_path.glob("matrix/*/*.png"))) == 4
+        len(list(tmp_path.glob("matrix/*/*.png"))) == 6
         and read(tmp_path / "matrix/Ecotypes/ecotype_assignment.txt").empty
     )

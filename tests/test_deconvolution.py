@@ -113,7 +113,7 @@ def test_s_mode_carries_a_droplet_signature_to_bulk(data, hoek):
     for bulk in (None, hoek[0]):
         made = ed.deconvolve_signature(cells, mixtures=bulk, quiet=True)
         errors.append(
-            (mixing.blood_lineages(fractions_of(hoek[0], made)) - hoek[1]).abs().mean(None)
+            (mixing.blood_lineages(fractions_of(hoek[0], made)) - hoek[1]).abs().mean(axis=None)
         )
     assert errors[1] < 0.8 * errors[0]
 

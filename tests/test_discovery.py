@@ -138,7 +138,7 @@ def test_the_record_and_the_figures(found):
         and record["inputs"]["matrix"]["fingerprint"]
     )
     figures = [folder / name for name in record["files"] if name.endswith(".png")]
-    assert len(figures) == 3 + 4
+    assert len(figures) == 3 + 6
     for figure in figures:
         with Image.open(figure) as picture:
             assert np.asarray(picture.convert("L")).std() > 20

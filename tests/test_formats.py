@@ -43,7 +43,7 @@ def usual_10x(path, genome=None):
             list(path.glob(pattern)) for pattern in ("matrix*", "barcodes*", "[fg]*.tsv*")
         )
         return pd.DataFrame(
-            io.mmread(matrix).toarray(),
+            io.mmread(matrix, spmatrix=False).toarray(),
             read(features, header=None)[1],
             read(barcodes, header=None)[0],
         )

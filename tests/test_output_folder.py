@@ -4,7 +4,7 @@ import pytest
 
 import ecotyper_dask as ed
 from ecotyper_dask.io.output import OutputFolder, folder_names, locked
-from ecotyper_dask.report import figures
+from ecotyper_dask.report import plots
 
 from helpers import QUICK
 
@@ -56,7 +56,7 @@ def test_two_runs_cannot_share_a_folder(cells, tmp_path):
 
 
 def test_a_failed_figure_leaves_the_tables_and_the_model(cells, tmp_path, monkeypatch):
-    monkeypatch.setattr(figures, "plot_states", lambda *_: 1 / 0)
+    monkeypatch.setattr(plots, "plot_states", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         ed.discover_scrna(cells, output=tmp_path, **QUICK | {"figures": True})
     assert len(ed.load_model(tmp_path).cell_types) == 3 and (tmp_path / "assignments.tsv").exists()

@@ -15,7 +15,7 @@ from ecotyper_dask.engine.job_file import JobFile
 from ecotyper_dask.io.config import resolve
 from ecotyper_dask.io.fractions import read_fractions
 
-from helpers import QUIET
+from helpers import QUIET, dense
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -72,7 +72,7 @@ def mutated(content, rng):
 @pytest.fixture(scope="module")
 def clean(tmp_path_factory):
     folder, cells = tmp_path_factory.mktemp("clean"), ed.Atlas(5, 8, 1, 2, depth=30).to_anndata()
-    frame = cells.to_df().T.rename_axis("Gene")
+    frame = dense(cells).T.rename_axis("Gene")
     table = frame.to_csv(sep="\t")
     (folder / "m.txt").write_text(table)
     (folder / "m.csv.gz").write_bytes(gzip.compress(frame.to_csv(sep=";", decimal=",").encode()))

@@ -100,7 +100,7 @@ def test_pseudo_bulk_with_figures(found, fresh, planted, tmp_path):
         "BootstrapSD",
     ]
     assert (
-        len(list(folder.glob("*/*.png"))) == 4
+        len(list(folder.glob("*/*.png"))) == 6
         and (read(folder / "coverage.tsv")["Coverage"] == 1).all()
     )
 

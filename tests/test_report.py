@@ -34,7 +34,7 @@ def test_the_report_works_offline_and_keeps_text_as_text(cells, tmp_path):
         )
         page = browser.new_page()
         page.on("console", lambda message: faults.append(message.text))
-        page.on("pageerror", faults.append)
+        page.on("pageerror", lambda error: faults.append(error))
         page.on("request", lambda request: requests.append(request.url))
         page.goto(address := (tmp_path / "report.html").as_uri())
         assert page.locator("h2").all_inner_texts() == [

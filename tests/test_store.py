@@ -115,7 +115,7 @@ def test_a_failed_ingest_leaves_nothing_and_none_overwrites(tmp_path):
     [
         (Facts(0, 20, True), [1, 1], True, Scale("counts", 1e4)),
         (Facts(0, 900, True), [1, 1], False, Scale("counts", 1e6)),
-        (Facts(-3, 25, False), [1, 9], True, Scale("log")),
+        (Facts(-3, 25, False), [1, 9], True, Scale("log", offset=0)),
         (Facts(0, 900, False), [1, 9], True, Scale("counts", 1e4)),
         (Facts(0, 900, False), [1, 9], False, Scale("linear")),
         (Facts(-5, 900, True), [1, 1], True, Scale("linear")),
@@ -148,7 +148,7 @@ def test_counts_are_scaled_by_their_total_over_all_genes():
 
 def test_scaled_cells_with_rare_genes_are_not_logged_again():
     assert choose_scale("m", Facts(-2, 90, False), np.arange(10_000.0), None, cells=True) == Scale(
-        "log"
+        "log", offset=0
     )
 
 

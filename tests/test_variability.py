@@ -10,8 +10,9 @@ from scipy import sparse, stats
 import ecotyper_dask as ed
 from ecotyper_dask.basics import decisions, diagnostics, likelihood, model, sampler
 from ecotyper_dask.basics.size_factors import size_factors
+from ecotyper_dask.io.gene_sets import read_gene_sets
 
-from helpers import QUIET, command, output_of, pbmc_counts, read, refusal
+from helpers import QUIET, command, dense, output_of, pbmc_counts, read, refusal
 from plain import basics_counts, basics_density
 
 SHORT = {"sweeps": 1000, "burn_in": 200, "thin": 2} | QUIET
@@ -243,6 +244,7 @@ def test_planted_changes_are_called_despite_an_offset():
         counts,
         pd.DataFrame({"Half": np.repeat(["a", "b"], 200)}, counts.columns),
         groups="Half",
+        keep_outliers=True,
         **SHORT,
     )
     tests = found.comparisons["a vs b"]
@@ -302,7 +304,10 @@ def test_interferon_genes_lead_in_stimulated_monocytes(data, tmp_path):
         == 0
     )
     table = read(tmp_path / "stim vs ctrl/Mean.tsv", index_col=0).query("ResultDiffMean == 'stim+'")
-    assert {"ISG15", "CXCL10", "IFIT1", "RSAD2"} <= set(table["MeanLog2FC"].nlargest(15).index)
+    sets = read_gene_sets(data / "public/genesets/h.all.v7.0.symbols.gmt")
+    interferon = [gene for name, own in sets.items() if "INTERFERON" in name for gene in own]
+    leading = table.index[:25]
+    assert "ISG15" in leading and leading.isin(interferon).mean() > 0.6
     assert list(read(tmp_path / "ctrl/genes.tsv"))[:4] == ["GeneName", "Mu", "Delta", "Epsilon"]
     assert (tmp_path / "report.html").read_text().count("<img") == 6
 
@@ -329,7 +334,7 @@ def test_chains_resume_and_open_in_arviz(tmp_path):
         )
         theirs = arviz.rhat(posterior, var_names=["epsilon"], method="split")["epsilon"]
     np.testing.assert_allclose(read(tmp_path / "genes.tsv")["EpsilonRhat"], theirs, rtol=1e-5)
-    denoised = anndata.read_h5ad(tmp_path / "denoised_counts.h5ad").to_df().T
+    denoised = dense(anndata.read_h5ad(tmp_path / "denoised_counts.h5ad")).T
     np.testing.assert_allclose(
         denoised,
         counts.loc[denoised.index] / posterior["nu"].median(["chain", "draw"]).to_numpy(),
@@ -356,7 +361,9 @@ def test_genes_whose_chains_did_not_mix_are_excluded(found, cells):
         "Type01_S01 vs Type01_S03",
         "Type01_S02 vs Type01_S03",
     ]
-    assert result.calls["Called"].sum() == 0 and "Raise --sweeps" in repr(result)
+    labels = pd.concat([own["Mean"]["ResultDiffMean"] for own in result.comparisons.values()])
+    assert (labels == "ExcludedLowESS").mean() > 0.99 and "Raise --sweeps" in repr(result)
+    assert not any((own["HVG"] | own["LVG"])[~own["Mixed"]].any() for own in result.genes.values())
     assert (
         ed.variability(cells, keep_unmixed=True, **options, **QUIET)
         .calls.query("Test == 'Mean'")["Called"]

@@ -184,7 +184,8 @@ def from_anndata(adata: Any, layer: str | None) -> Source:
         )
     holders = {"X": adata, "raw": adata.raw}
     matrices = {key: own.X for key, own in holders.items() if own is not None and own.X is not None}
-    matrices |= dict(adata.layers)
+    # In newer releases of anndata, X is also the layer None.
+    matrices |= {key: own for key, own in adata.layers.items() if key is not None}
     matrix = matrices[chosen := _choose_layer(name, layer, matrices)]
     genes = _gene_names(holders.get(chosen, adata).var)
     is_sparse = sparse.issparse(matrix)

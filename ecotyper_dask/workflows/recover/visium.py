@@ -34,6 +34,8 @@ from ecotyper_dask.workflows.samples import recoverable_members, without_ecotype
 
 log = logging.getLogger(__name__)
 
+_BACKGROUND = ""  # No cell type has this name.
+
 
 @takes(VisiumRecovery)
 def recover_visium(
@@ -110,14 +112,14 @@ def _background(cell_types: Iterable[str], settings: VisiumRecovery) -> str | No
 
 
 def _with_background(table: pd.DataFrame, model: Model, settings: VisiumRecovery) -> pd.DataFrame:
-    """Under the model's names, and with the background cell type again in the column None."""
+    """Under the model's names, and with the background cell type again in a column of its own."""
     fractions = fractions_by_cell_type(table, model, settings.cell_type_map)
     known = fractions.join(table.drop(columns=fractions.columns, errors="ignore"))
     if (name := _background(known.columns, settings)) is None:
         log.info(
             "The fractions have no %s, so Malignant is missing (--background)", settings.background
         )
-    fractions[None] = np.nan if name is None else known[name]
+    fractions[_BACKGROUND] = np.nan if name is None else known[name]
     return fractions
 
 
@@ -175,7 +177,7 @@ def _recover_slide(
         slide.geometry,
         state_table,
         ecotype_table,
-        fractions=fractions.drop(columns=[None]),
+        fractions=fractions.drop(columns=_BACKGROUND),
     )
     run.publish(result)
     return result
@@ -196,7 +198,7 @@ def _state_table(
         "X": places["X"],
         "Y": places["Y"],
         "Sample": slide.name,
-        "Malignant": shares[None],
+        "Malignant": shares[_BACKGROUND],
     }
     for name, own in states.items():
         values = spots.spot_states(
