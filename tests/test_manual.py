@@ -71,7 +71,7 @@ def write_files(data):
 def test_the_manual_runs_as_written(data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ECOTYPER_DASK_HOME", str(tmp_path / "home"))
-    monkeypatch.setattr(run, "write_figures", lambda *_: None)  # Other tests draw them.
+    monkeypatch.setattr(run, "write_figures_together", lambda *_: None)  # Other tests draw them.
     ed.import_model(data / CARCINOMA)
     ed.import_signatures(data / "ecotyper/checkout")
     names, ran = {"adata": write_files(data)}, set()

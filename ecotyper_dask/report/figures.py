@@ -2,11 +2,18 @@
 
 from collections.abc import Callable
 from importlib import import_module
+from multiprocessing import current_process
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ecotyper_dask import results
-from ecotyper_dask.io.output import folder_names
+from ecotyper_dask.io.output import RESULT, folder_names
+from ecotyper_dask.results.saved import read_result
+
+_FIGURES_A_PROCESS = 4
+_HEAD_START = 2
+#: The largest result of which other processes each hold a copy.
+_SHARED_BYTES = 50_000_000
 
 #: For each kind of findings, its files and the public functions that draw them. A file with
 #: the name of a field is drawn only if that field is there.
@@ -89,8 +96,39 @@ def figures_of(result: results.Result | results.Findings) -> list[Entry]:
     ]
 
 
-def write_figures(result: results.Result | results.Findings, folder: Path) -> None:
+def write_figures(
+    result: results.Result | results.Findings, folder: Path, share: slice = slice(None)
+) -> None:
     from ecotyper_dask.report.style import save
 
-    for entry in figures_of(result):
+    for entry in figures_of(result)[share]:
         save(entry.draw(), folder / entry.stem)
+
+
+def _write_share(saved: Path, folder: Path, share: slice) -> None:
+    write_figures(read_result(saved), folder, share)
+
+
+def write_figures_together(
+    result: results.Result | results.Findings, folder: Path, saved: Path, cores: int
+) -> None:
+    """With the help of other processes, which read the result from the folder `saved`.
+
+    Matplotlib draws one figure at a time in a process, and each takes over half a second.
+    """
+    count = min(cores, len(figures_of(result)) // _FIGURES_A_PROCESS)
+    if count < 2 or (saved / RESULT).stat().st_size > _SHARED_BYTES or current_process().daemon:
+        return write_figures(result, folder)
+    from joblib.externals.loky import ProcessPoolExecutor  # It needs no `__main__` guard.
+
+    with ProcessPoolExecutor(count - 1) as pool:
+        # The others take as long to start as this process takes to draw the first figures.
+        shares = [slice(_HEAD_START + i, None, count) for i in range(count)]
+        helped = [
+            pool.submit(_write_share, saved.absolute(), folder.absolute(), own)
+            for own in shares[1:]
+        ]
+        for own in (slice(_HEAD_START), shares[0]):
+            write_figures(result, folder, own)
+        for own in helped:
+            own.result()

@@ -30,7 +30,7 @@ from ecotyper_dask.io.ingest import GeneChoice, write_store
 from ecotyper_dask.io.source import Source
 from ecotyper_dask.io.store import Store
 from ecotyper_dask.io.writing import write_table
-from ecotyper_dask.report.figures import write_figures
+from ecotyper_dask.report.figures import write_figures_together
 from ecotyper_dask.report.tables import write_tables
 from ecotyper_dask.results import Findings, Result
 from ecotyper_dask.version import __version__
@@ -175,7 +175,8 @@ class Run:
         def figures(stage: Path) -> None:
             if self.settings.figures:
                 log.info("Drawing the figures")
-                write_figures(result, stage)
+                cores = Capacity.local(getattr(self.settings, "threads", None), None).cores
+                write_figures_together(result, stage, self.folder.parent, cores)
 
         def report(stage: Path) -> None:
             from ecotyper_dask.report.page import render
