@@ -141,7 +141,11 @@ def test_an_interrupted_command_cancels_its_jobs(file, longer, tmp_path, number)
         "-q",
     ]
     with subprocess.Popen(
-        [sys.executable, "-m", "ecotyper_dask", *words], stderr=subprocess.PIPE, text=True
+        [sys.executable, "-m", "ecotyper_dask", *words],
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell's background job, which the tests may be, ignores SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as driver:
         wait_until(lambda: queued("--states=RUNNING"))
         driver.send_signal(number)
