@@ -29,7 +29,7 @@ def test_order_chunks_and_storage_do_not_change_a_recovery(found, cells, tmp_pat
     mixed.X = [sparse.csr_matrix, sparse.csc_matrix, lambda x: x.toarray()][seed % 3](mixed.X)
     matrix = mixed
     if seed % 2:
-        mixed.to_df().T.to_csv(matrix := tmp_path / "m.csv")
+        dense(mixed).T.to_csv(matrix := tmp_path / "m.csv")
     one = ed.recover_scrna(cells, found.model, **QUIET)
     other = ed.recover_scrna(
         matrix, found.model, cells.obs, chunk_size=int(rng.integers(30, 700)), **QUIET

@@ -51,7 +51,7 @@ def _flatten(item: Any, arrays: list[np.ndarray]) -> Any:
     if isinstance(item, pd.MultiIndex):
         return node("levels", [item.get_level_values(i) for i in range(item.nlevels)])
     if isinstance(item, pd.Index):
-        return node("index", item.to_numpy(), item.name)
+        return node("names" if item.dtype == "str" else "index", item.to_numpy(), item.name)
     if isinstance(item, pd.Categorical):
         return node("categorical", item.codes, item.categories)
     if isinstance(item, np.ndarray | pd.api.extensions.ExtensionArray):
@@ -79,6 +79,7 @@ def _build(item: Any, arrays: Any, kinds: dict[str, type]) -> Any:
         "series": lambda values, index, name: pd.Series(values, index, name=name),
         "levels": pd.MultiIndex.from_arrays,
         "index": lambda values, name: pd.Index(values, values.dtype, name=name),
+        "names": lambda values, name: pd.Index(values, name=name),
         "categorical": pd.Categorical.from_codes,
         "array": lambda i: arrays[f"arr_{i}"],
         "objects": lambda i: np.fromiter(json.loads(arrays[f"arr_{i}"].tobytes()), object),

@@ -55,7 +55,7 @@ class NumberReader:
     def read_column(self, column: pd.Series) -> NDArray[np.float64]:
         if pd.api.types.is_numeric_dtype(column):
             return np.asarray(column.astype(float))
-        texts = pa.array(column.astype(str).tolist(), pa.string())
+        texts = pa.array(list(map(str, column.tolist())), pa.string())
         return self.read(texts, lambda i: f"row {column.index[i]!r}, column {column.name!r}")
 
     def finish(self) -> None:
