@@ -9,7 +9,16 @@ from harness import OURS, THREADS, WORK, data, describe_machine, fresh, timed
 describe_machine()
 colorectal = data() / "ecotyper/inputs/crc.h5ad"
 runs = {
-    "colorectal": ["-m", colorectal, "--values", "linear", "--columns", "Tissue,Cell_subtype"],
+    "colorectal": [
+        "-m",
+        colorectal,
+        "--values",
+        "linear",
+        "--marker-ratio",
+        1.5,
+        "--columns",
+        "Tissue,Cell_subtype",
+    ],
     "blood": ["-m", data() / "public/sc_pbmc_kang/kang_5donors.h5ad", "--restarts", 16],
 }
 for name, words in runs.items():
