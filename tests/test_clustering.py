@@ -6,18 +6,20 @@ from scipy import sparse, stats
 from scipy.cluster.hierarchy import cut_tree, linkage
 from scipy.spatial import KDTree
 from sklearn.cluster import KMeans
+from sklearn.covariance import MinCovDet
 from sklearn.metrics import adjusted_rand_score, silhouette_samples
 from skmisc.loess import loess
 
 import ecotyper_dask as ed
 from ecotyper_dask.clustering import graph, markers, outliers, sc3, snn_cliq
+from ecotyper_dask.clustering.eigenvectors import leading
 from ecotyper_dask.clustering.kmeans import kmeans
 from ecotyper_dask.reduction import variable_genes
 from ecotyper_dask.reduction.pca import principal_axes
 from ecotyper_dask.statistics import holm
 from ecotyper_dask.trees import cut
 
-from helpers import QUIET, command, pbmc_counts, read
+from helpers import QUIET, command, dense, pbmc_counts, read
 
 PUBLISHED = {
     "yan": ("yan_rpkm", 6, 6, 0.6584, 8),
@@ -161,7 +163,7 @@ def test_kmeans_is_as_good_as_lloyds_and_no_move_improves_it(seed):
     def squares(labels):
         return sum(((x[labels == i] - x[labels == i].mean(axis=0)) ** 2).sum() for i in set(labels))
 
-    labels = kmeans(x, k, 50, rng)
+    (labels,) = kmeans(x, [x.shape[1]], k, 50, rng)
     assert squares(labels) <= KMeans(k, n_init=10, random_state=0).fit(x).inertia_ + 1e-4
     moved = (np.where(np.arange(60) == i, c, labels) for i in range(60) for c in range(k))
     assert min(map(squares, moved)) > squares(labels) - 1e-4
@@ -218,6 +220,56 @@ def test_a_stranger_in_a_cluster_is_its_outlier(planted):
     own = planted.obs["CellType"] == "Type01"
     scores = outliers.outlier_scores(np.vstack([x[own], x[~own][:1]]), np.random.default_rng(0))
     assert scores.argmax() == own.sum() and scores.max() > 1 and (scores == 0).mean() > 0.85
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_robust_distances_equal_scikit_learns(seed):
+    rng = np.random.default_rng(seed)
+    points = rng.normal(size=(400, 3)) @ rng.normal(size=(3, 3))
+    points[:80] += 12
+    ratio = outliers.robust_squares(points, rng) / MinCovDet(random_state=0).fit(points).dist_
+    # Its releases differ in a constant, which makes the distances those of a normal sample.
+    np.testing.assert_allclose(np.percentile(ratio, [5, 95]), np.median(ratio), rtol=0.1)
+    normal = outliers.robust_squares(rng.normal(size=(2000, 3)), rng)
+    assert normal.mean() == pytest.approx(3, rel=0.05)
+    assert not outliers.robust_squares(np.repeat(points[:10], [31] + [1] * 9, 0), rng).any()
+
+
+@pytest.mark.parametrize(("cells", "distinct"), [(60, 60), (700, 700), (700, 5)])
+def test_leading_eigenvectors_equal_numpys(cells, distinct):
+    x = np.random.default_rng(0).normal(size=(distinct, 50))[np.arange(cells) % distinct]
+    matrix = np.exp(-sc3.euclidean(x) / 10)
+    ours, values = leading(matrix.astype(np.float32), 30), np.linalg.eigvalsh(matrix)[:-31:-1]
+    np.testing.assert_allclose(ours.T @ ours, np.eye(30), atol=1e-5)
+    np.testing.assert_allclose(matrix @ ours, ours * values, atol=1e-3)
+
+
+def test_shared_starts_fit_each_dimension_as_well_as_its_own_starts():
+    rng, dimensions = np.random.default_rng(0), list(range(8, 20))
+    x = rng.normal(size=(300, 20)) + rng.normal(size=(5, 20))[rng.integers(5, size=300)] / 2
+
+    def squares(labels, d):
+        own = pd.DataFrame(x[:, :d])
+        return (own - own.groupby(labels).transform("mean")).pow(2).to_numpy().sum()
+
+    shared = sum(map(squares, kmeans(x, dimensions, 5, 50, rng), dimensions))
+    assert shared < 1.001 * sum(squares(kmeans(x, [d], 5, 50, rng)[0], d) for d in dimensions)
+
+
+def test_identical_cells_are_one_node(planted):
+    copies = dense(planted).iloc[np.r_[0:240, [0] * 3000]].reset_index(drop=True).rename(str).T
+    labels = ed.cluster(copies, **QUIET).clusters["Cluster"]
+    assert adjusted_rand_score(planted.obs["CellType"], labels[:240]) > 0.95
+    assert (labels[240:] == 0).all() and labels.iloc[0] == 0
+
+
+def test_estimated_counts_are_scaled_and_fpkm_is_not(planted):
+    rng, counts = np.random.default_rng(0), dense(planted).T
+    counts = counts * rng.integers(100, 900, counts.shape[1])
+    estimated = counts * np.where(rng.random(counts.shape) < 0.3, 1.0137, 1)
+    for table, kind in ((estimated, "counts"), (counts * 1.0137123, "linear")):
+        found = ed.cluster(table, method="sincera", k=4, **QUIET)
+        assert found.provenance["values"].startswith(kind)
 
 
 def test_noise_has_one_eigenvalue_at_most():

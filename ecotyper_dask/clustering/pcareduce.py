@@ -27,7 +27,7 @@ def pcareduce(scores: Doubles, rng: np.random.Generator, *, sampled: bool) -> ND
 
     The likeliest pair merges, or else one that is `sampled` in proportion to its likelihood.
     """
-    labels = kmeans(scores, scores.shape[1] + 1, 1, rng)
+    (labels,) = kmeans(scores, [scores.shape[1]], scores.shape[1] + 1, 1, rng)
     every = [labels]
     for width in range(scores.shape[1], 1, -1):
         clusters = []

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
+from ecotyper_dask.clustering.eigenvectors import leading
 from ecotyper_dask.nmf.consensus import consensus
 from ecotyper_dask.states.standardise import Floats
 from ecotyper_dask.statistics import Doubles, average_ranks
@@ -36,7 +37,7 @@ def estimate_k(x: Floats) -> int:
     u, v, z = np.sqrt(x.shape[1] - 1), np.sqrt(len(x)), unit_rows(x)
     bound = (u + v) ** 2 + 3.273 * (u + v) * (1 / u + 1 / v) ** (1 / 3)
     gram = z @ z.T if len(z) < z.shape[1] else z.T @ z
-    return int((np.linalg.eigvalsh(gram) * u**2 > bound).sum())
+    return int((linalg.eigvalsh(gram) * u**2 > bound).sum())
 
 
 def dimensions(cells: int, rng: np.random.Generator) -> list[int]:
@@ -63,8 +64,7 @@ def view(x: Floats, metric: str, transform: str, count: int) -> Floats:
         matrix = np.exp(-d / d.max())
         root = matrix.sum(axis=1) ** -0.5
         matrix *= root * root[:, None]
-    wanted = [len(d) - count, len(d) - 1]
-    return np.asarray(linalg.eigh(matrix, subset_by_index=wanted, overwrite_a=True)[1][:, ::-1])
+    return leading(matrix, count)
 
 
 def _silhouettes(distances: NDArray[np.floating], labels: NDArray[np.intp]) -> Doubles:
@@ -80,6 +80,6 @@ def _silhouettes(distances: NDArray[np.floating], labels: NDArray[np.intp]) -> D
 def agree(partitions: NDArray[np.intp], k: int) -> tuple[NDArray[np.intp], Doubles, Doubles]:
     """The clusters, the cells' silhouettes, and the consensus of the partitions (runs × cells)."""
     together = consensus(partitions.astype(np.uint8))
-    distances = euclidean(together)
+    distances = euclidean(together.astype(np.float32))
     labels = cut(tree_of(distances, "complete"), k)
     return labels, _silhouettes(distances, labels), together

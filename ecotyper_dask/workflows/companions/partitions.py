@@ -51,6 +51,10 @@ def _louvain(shared: Path, resolution: float, seed: int, number: int) -> Arrays:
 
 def by_graph(run: Run, space: Doubles) -> Partition:
     options: settings.Clustering = run.settings
+    # Nearly empty droplets share a place, and every two of them would be linked.
+    space, places = np.unique(space.round(8), axis=0, return_inverse=True)
+    if len(space) < 10:
+        raise InputError(f"Only {len(space)} of the cells differ in their variable genes.")
     # Cells that lie together in memory too make the tree and the graph several times quicker.
     order = KDTree(space).indices
     shared, count = (
@@ -69,33 +73,36 @@ def by_graph(run: Run, space: Doubles) -> Partition:
     def best(resolution: float, starts: int) -> Rows:
         jobs = [(shared, resolution, options.seed, i) for i in range(starts)]
         found = map(checkpoints.load, run.engine.save("Louvain", _louvain, jobs))
-        run.record["resolution"] = resolution
         return graph.tidied(
             max(found, key=lambda own: float(own["quality"]))["labels"], links, nearest
         )
 
     labels = best(options.resolution, graph.STARTS)
     if options.k:
-        labels = _exactly(options.k, labels, options.resolution, best, space[order])
-    return Partition(labels[np.argsort(order)], {})
+        labels, run.record["resolution"] = _at_least(options.k, labels, options.resolution, best)
+        run.record["merged"] = bool(labels.max() >= options.k)
+        centres = np.array(
+            [space[order][labels == i].mean(axis=0) for i in range(labels.max() + 1)]
+        )
+        labels = cut(tree_of(sc3.euclidean(centres), "average"), options.k)[labels]
+    return Partition(by_size(labels[np.argsort(order)][places]), {})
 
 
-def _exactly(
-    k: int, labels: Rows, resolution: float, best: Callable[[float, int], Rows], space: Doubles
-) -> Rows:
-    """Bisect the resolution. Where none gives k, the nearest of too many clusters are merged."""
+def _at_least(
+    k: int, labels: Rows, resolution: float, best: Callable[[float, int], Rows]
+) -> tuple[Rows, float]:
+    """Bisect the resolution for k clusters or, where none gives k, for a few more."""
     low, high, finer = 1e-4, 100.0, None
     for _ in range(12):
         if labels.max() + 1 == k:
-            return labels
+            return labels, resolution
         low, high, finer = (
             (resolution, high, finer) if labels.max() < k else (low, resolution, labels)
         )
         labels = best(resolution := float(np.sqrt(low * high)), 4)
     if finer is None:
         raise InputError(f"-k: the graph has no more than {labels.max() + 1} clusters. Lower it.")
-    centres = np.array([space[finer == i].mean(axis=0) for i in range(finer.max() + 1)])
-    return by_size(cut(tree_of(sc3.euclidean(centres), "average"), k)[finer])
+    return finer, high
 
 
 def _view(shared: Path, metric: str, transform: str, count: int) -> Arrays:
@@ -105,12 +112,7 @@ def _view(shared: Path, metric: str, transform: str, count: int) -> Arrays:
 def _partitions(view: Path, dimensions: list[int], k: int, seed: int, name: str) -> Arrays:
     vectors = checkpoints.load(view)["vectors"]
     return {
-        "labels": np.array(
-            [
-                kmeans(vectors[:, :d], k, sc3.starts(len(vectors)), generator(seed, name, str(d)))
-                for d in dimensions
-            ]
-        )
+        "labels": kmeans(vectors, dimensions, k, sc3.starts(len(vectors)), generator(seed, name))
     }
 
 
@@ -127,9 +129,8 @@ def _by_sc3(run: Run, x: Floats, k: int) -> Partition:
         "Transforming distances", _view, [(shared, *own, dimensions[-1]) for own in sc3.VIEWS]
     )
     jobs = [
-        (path, dimensions[at : at + 5], k, seed, " ".join(own))
+        (path, dimensions, k, seed, " ".join(own))
         for path, own in zip(views, sc3.VIEWS, strict=True)
-        for at in range(0, len(dimensions), 5)
     ]
     partitions = [
         checkpoints.load(path)["labels"] for path in run.engine.save("k-means", _partitions, jobs)
@@ -160,7 +161,7 @@ def _pcareduce(scores: Doubles, seed: int, sampled: bool) -> Rows:
 
 def _tsne_kmeans(scores: Doubles, k: int, seed: int) -> Rows:
     places = maps.tsne(scores, seed, min(10, (len(scores) - 1) / 3))
-    return kmeans(places, k, sc3.starts(len(scores)), generator(seed, "tsne-kmeans"))
+    return kmeans(places, [2], k, sc3.starts(len(scores)), generator(seed, "tsne-kmeans"))[0]
 
 
 def by_expression(run: Run, x: Floats) -> Partition:
