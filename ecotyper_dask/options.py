@@ -1,6 +1,7 @@
 """How an option is declared, checked and described. `settings` has the options themselves."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sized
 from typing import Any, Self, TypeVar
 
@@ -61,7 +62,10 @@ def split(value: Any) -> Any:
 def pairs(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    parts = [part.rpartition("=") for part in split(value)]
+    # A comma separates pairs only where another follows: `type=CD4-positive, alpha-beta T cell`.
+    first, equals, rest = value.partition("=")
+    head, *others = re.split(",(?=[^,=]*=)", rest)
+    parts = [part.rpartition("=") for part in (first + equals + head, *others)]
     if not all(key and equals for key, equals, _ in parts):
         raise ValueError("expected NAME=VALUE pairs, separated by commas")
     return {key.strip(): item.strip() for key, _, item in parts}

@@ -80,6 +80,27 @@ def test_10x_with_two_genomes(data, ingested):
     assert_equal(ingested(path, layer="hg19_chr21"), usual_10x(path, "hg19_chr21"))
 
 
+def test_cell_ranger_3_puts_the_genome_in_front_of_the_names(ingested, tmp_path):
+    (folder := tmp_path / "xenograft").mkdir()
+    io.mmwrite(folder / "matrix.mtx", sparse.coo_array([[1, 2], [3, 4], [5, 6]]))
+    (folder / "barcodes.tsv").write_text("A\nB\n")
+    (folder / "features.tsv").write_text(
+        "GRCh38_ENSG01\tGRCh38_CD4\tGene Expression\nmm10___ENSMUSG01\tmm10___Cd4\tGene"
+        " Expression\nGRCh38_ENSG02\tGRCh38_Y_RNA\tGene Expression\n"
+    )
+    with pytest.raises(ed.InputError, match=r"several genomes.*'GRCh38', 'mm10'"):
+        ingested(folder)
+    assert ingested(folder, layer="GRCh38")["B"].to_dict() == {"CD4": 2, "Y_RNA": 6}
+    assert ingested(folder, layer="mm10")["B"].to_dict() == {"Cd4": 4}
+
+
+@pytest.mark.parametrize("ids", [["2", "3", "1"], ["b", "c", "a"]])
+def test_saved_row_numbers_are_not_ids(ids, tmp_path):
+    pd.DataFrame({"Age": [20, 30, 10], "Patient": ids}, [1, 2, 3]).to_csv(tmp_path / "a.csv")
+    found = Annotation.of(pd.DataFrame(index=sorted(ids)), "m", tmp_path / "a.csv")
+    assert found.table.to_dict("list") == {"Age": ["10", "20", "30"]}
+
+
 def test_visium_matrices(data, ingested, found):
     folder = data / "public/visium_layouts"
     paths = sorted(folder.glob("*/*_feature_bc_matrix*"))

@@ -119,6 +119,10 @@ def test_a_failed_ingest_leaves_nothing_and_none_overwrites(tmp_path):
         (Facts(0, 900, False), [1, 9], True, Scale("counts", 1e4)),
         (Facts(0, 900, False), [1, 9], False, Scale("linear")),
         (Facts(-5, 900, True), [1, 1], True, Scale("linear")),
+        (Facts(0, 9e5, False), [2e7, 8e7], False, Scale("counts", 1e6)),  # RSEM's expected counts
+        (Facts(0, 9e5, False), [2e7, 3e7], False, Scale("linear")),
+        (Facts(-3, 900, False, 30_000), [6e3, 9e3], True, Scale("log", offset=0)),  # Residuals
+        (Facts(-3, 900, False, 3_000), [1e6, 1e6], False, Scale("linear")),
     ],
 )
 def test_the_scale_rule(facts, totals, cells, expected):

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
@@ -11,13 +12,15 @@ import pandas as pd
 
 from ecotyper_dask.errors import InputError, nearest, reading, some
 from ecotyper_dask.io.delimited import read_table
-from ecotyper_dask.io.names import match, plain_spelling
+from ecotyper_dask.io.names import match, mostly, plain_spelling
 from ecotyper_dask.io.readers import existing, open_matrix, split_name
 from ecotyper_dask.io.source import unique_ids
 
 log = logging.getLogger(__name__)
 
 _ID_COLUMNS = ("id", "mixture")
+#: A column with no name, and what pandas, R and readr call it.
+_UNNAMED = re.compile(r"|Unnamed: \d+|X|\.\.\.1")
 #: The column names that are recognised for each role, best first, in plain spelling.
 _ROLES = {
     "cell type": ("celltype", "celltypemajor", "clusterid", "cluster"),
@@ -57,17 +60,29 @@ def load_table(table: Any, what: str) -> tuple[pd.DataFrame, str]:
     return read_table(path), str(table)
 
 
-def id_column(table: pd.DataFrame) -> str:
-    """The column named so, or else the first."""
-    named = (column for name in _ID_COLUMNS for column in table if plain_spelling(column) == name)
-    return str(next(named, table.columns[0]))
+def id_column(table: pd.DataFrame, ids: pd.Index | None = None) -> str:
+    """The column named so, or else the first.
+
+    R and pandas save row numbers as a first column with no name. Those give way to a column that
+    holds most of the `ids`, which may well be numbers too.
+    """
+    named = [column for name in _ID_COLUMNS for column in table if plain_spelling(column) == name]
+    first = str(table.columns[0])
+    if ids is not None and not named and is_row_numbers(first, table[first]):
+        texts = ((name, own.astype(str)) for name, own in table.iloc[:, 1:].items())
+        named = [name for name, own in texts if own.is_unique and mostly(match(ids, own), len(own))]
+    return str(next(iter(named), first))
+
+
+def is_row_numbers(name: str, column: pd.Series) -> bool:
+    return bool(_UNNAMED.fullmatch(name) and column.astype(str).str.isdecimal().all())
 
 
 def join_by_id(
     table: pd.DataFrame, name: str, ids: pd.Index | None, *, spare_rows_expected: bool = False
 ) -> pd.DataFrame:
     """The table's rows, in the order of any `ids`."""
-    key = id_column(table)
+    key = id_column(table, ids)
     own = unique_ids(table[key], name)
     ids = own if ids is None else ids
     found = match(ids, own)
@@ -77,7 +92,7 @@ def join_by_id(
             "Give it an ID column with the matrix's names; if its rows are cells, give --transpose."
         )
     if (found < 0).any():
-        log.info(
+        log.warning(
             "%s has no row for %s columns: %s", name, f"{(found < 0).sum():,}", some(ids[found < 0])
         )
     if not spare_rows_expected and len(spare := np.setdiff1d(np.arange(len(own)), found)):
@@ -159,6 +174,10 @@ class Annotation:
                 log.info("The %s is the column %r", role, found[0])
                 return str(found[0])
         return None
+
+    def holds_only(self, column: str) -> bool:
+        """A table of clusters alone is of one sample, for all that is known."""
+        return (self.given or list(self.table)) == [column]
 
     def require(self, role: str, given: str | None) -> str:
         found = self.find(role, given)

@@ -1,6 +1,7 @@
 """Options from a YAML file: the R program's keys, or our own names."""
 
 from collections.abc import Iterator, Mapping
+from os.path import lexists
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,6 +29,9 @@ INPUTS = (
     "datasets",
     "spikes",
     "gene_map",
+    "cell_type_map",
+    "cibersortx_fractions_image",
+    "cibersortx_hires_image",
     "cluster",
 )
 
@@ -95,7 +99,7 @@ def _located(value: Any, config: Path) -> Any:
     """A path from the working folder, as in R, or else from the configuration's folder."""
     if isinstance(value, list):
         return [_located(item, config) for item in value]
-    if isinstance(value, str) and not Path(value).exists() and (config.parent / value).exists():
+    if isinstance(value, str) and not lexists(value) and lexists(config.parent / value):
         return str(config.parent / value)
     return value
 

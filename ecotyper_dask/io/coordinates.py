@@ -1,5 +1,6 @@
 """Cells' coordinates: a table by ID, or an entry of AnnData's `obsm`."""
 
+import logging
 import os
 from typing import Any
 
@@ -7,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from ecotyper_dask.errors import InputError, some
-from ecotyper_dask.io.annotation import join_by_id, load_table
+from ecotyper_dask.io.annotation import id_column, join_by_id, load_table
 from ecotyper_dask.io.numbers import NumberReader
 from ecotyper_dask.io.source import Source
+
+log = logging.getLogger(__name__)
 
 
 def read_coordinates(
@@ -34,12 +37,18 @@ def read_coordinates(
         name, table = option, pd.DataFrame(given, ids)
     else:
         whole, name = load_table(given, option)
+        first = pd.to_numeric(whole[id_column(whole, ids)], errors="coerce")
+        if first.notna().all() and (first % 1).any():
+            raise InputError(
+                f"{name}: its first column holds coordinates. Put the cells' IDs there."
+            )
         table = join_by_id(whole, name, ids)
     table = table[["X", "Y"]] if flat and {"X", "Y"} <= set(table) else table
     if table.shape[1] < 2 or (flat and table.shape[1] > 2):
         raise InputError(
             f"{name}: needs a column of IDs and {'two' if flat else 'two or more'} of numbers."
         )
+    log.info("%s has %s dimensions: %s", name, table.shape[1], some(table, 60))
     numbers = NumberReader(name)
     values = np.column_stack([numbers.read_column(column) for _, column in table.items()])
     numbers.finish()

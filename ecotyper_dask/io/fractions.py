@@ -1,5 +1,6 @@
 """Tables of cell type fractions, with a row for each sample or spot."""
 
+import logging
 import os
 import re
 from collections.abc import Collection
@@ -9,13 +10,28 @@ from typing import Any
 import pandas as pd
 
 from ecotyper_dask.errors import InputError, some
-from ecotyper_dask.io.annotation import join_by_id, load_table
+from ecotyper_dask.io.annotation import is_row_numbers, join_by_id, load_table
 from ecotyper_dask.io.cibersortx import fractions_file
 from ecotyper_dask.io.names import match, plain_spelling
 from ecotyper_dask.io.numbers import NumberReader
 
-#: CIBERSORTx's measures of fit, which follow the cell types in its tables.
-_NOT_FRACTIONS = re.compile("(tr4|lm22)?(pvalue|correlation|rmse)|absolutescore.*")
+log = logging.getLogger(__name__)
+
+#: CIBERSORTx's measures of fit, and a spreadsheet's sums.
+_NOT_FRACTIONS = re.compile(
+    "(tr4|lm22)?(pvalue|(pearson)?correlation|rmse)|absolutescore.*|(grand)?total|sum"
+)
+
+
+def _without_stray_columns(table: pd.DataFrame, name: str) -> pd.DataFrame:
+    """Where the columns that never pass 1 make up the whole, the others are not cell types."""
+    shares = table.loc[:, ~(table.max() > 1.001)]
+    sums = shares.dropna().sum(axis=1)
+    if shares.shape == table.shape or not sums.size or not sums.between(0.99, 1.01).all():
+        return table
+    stray = some(table.columns.difference(shares.columns))
+    log.warning("The columns %s of %s are not fractions, and are left out", stray, name)
+    return shares
 
 
 def read_fractions(
@@ -55,15 +71,17 @@ def read_fractions(
                     " them."
                 )
             table = table[labels == slide]
+    spare = [own for own in table if is_row_numbers(own, table[own])]
     joined, numbers = join_by_id(table, name, ids, spare_rows_expected=True), NumberReader(name)
     fractions = pd.DataFrame(index=ids)
     for column, values in joined.items():
-        if not _NOT_FRACTIONS.fullmatch(plain_spelling(str(column))):
+        if column not in spare and not _NOT_FRACTIONS.fullmatch(plain_spelling(str(column))):
             fractions[column] = numbers.read_column(values)
     numbers.finish()
     if fractions.columns.empty:
         raise InputError(f"{name}: has no column of fractions. Give it one for each cell type.")
     fractions = fractions.astype(float)
+    fractions = _without_stray_columns(fractions, name)
     wrong = ((fractions < 0) | (fractions == float("inf"))).any(axis=1)
     if wrong.any():
         raise InputError(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ecotyper_dask.errors import InputError, reading
-from ecotyper_dask.io.delimited import fields, lines
+from ecotyper_dask.io.delimited import lines
 from ecotyper_dask.io.readers import existing
 from ecotyper_dask.options import as_list
 
@@ -24,7 +24,8 @@ def read_gene_sets(given: Any) -> dict[str, list[str]]:
             continue
         with reading(path := existing(own), "GMT"):
             for number, line in lines(path):
-                name, *rest = fields(line, "\t")
+                # GMT has no quoting, though R's `write.table` adds some.
+                name, *rest = (own.strip(' "\xa0') for own in line.split("\t"))
                 if not rest:
                     raise InputError(
                         f"{path}: line {number} has no tab. In GMT, tabs separate a set's name, its"

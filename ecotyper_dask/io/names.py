@@ -59,6 +59,11 @@ def match(
     return found
 
 
+def mostly(found: NDArray[np.intp], offered: int) -> bool:
+    """Whether `match` found half of the shorter side. Unrelated data share some barcodes."""
+    return bool(2 * (found >= 0).sum() >= max(min(len(found), offered), 1))
+
+
 def gene_kind(genes: pd.Index) -> str:
     """What most of the names look like."""
     names = genes[:: len(genes) // 2000 + 1].astype(str)

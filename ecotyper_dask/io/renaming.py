@@ -109,11 +109,15 @@ def match_cell_types(
             )
         if label is not None:
             found[label] = cell_type
+        elif old != header:
+            log.warning(
+                "--cell-type-map names %r, which is no label. %s", old, nearest(old, offered)
+            )
     if inexact := [f"{old!r} as {new}" for old, new in found.items() if new not in (old, None)]:
         log.info("Taking %s", ", ".join(inexact))
     if unmatched := [label for label in offered if found[label] is None]:
         message = f"{some(unmatched, 30)} match none of the model's cell types ({some(names, 30)})"
         if len(unmatched) == len(offered):
             raise InputError(f"The labels {message}. Pair them with --cell-type-map.")
-        log.info("The labels %s; --cell-type-map pairs them", message)
+        log.warning("The labels %s; --cell-type-map pairs them", message)
     return {label: name for label, name in found.items() if name is not None}

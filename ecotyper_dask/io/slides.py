@@ -4,6 +4,7 @@ import json
 import logging
 import os
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -84,16 +85,26 @@ def _positions(path: Path) -> pd.DataFrame:
 
 
 def _first(folders: list[Path], names: list[str]) -> Path | None:
-    return next(
-        (folder / name for name in names for folder in folders if (folder / name).exists()), None
-    )
+    """10x's downloads and GEO's files have the sample's name in front of the usual one."""
+    for name, folder in product(names, folders):
+        if (folder / name).exists():
+            return folder / name
+        found = sorted(own for own in folder.glob(f"*{name}") if own.name[0] != ".")
+        if len(found) > 1:
+            raise InputError(
+                f"{folder}: holds {some(own.name for own in found)}. Give each slide a folder of"
+                " its own."
+            )
+        if found:
+            return found[0]
+    return None
 
 
 def _open_folder(given: Path, how: Reading | None) -> Slide:
     from PIL import Image
 
     folder = given / "outs" if (given / "outs").is_dir() else given
-    if bins := sorted(folder.glob("binned_outputs/square_*um")):
+    if bins := sorted([*folder.glob("binned_outputs/square_*um"), *folder.glob("square_*um")]):
         folder = bins[-1]
         log.info("Using the largest bins, %s; name another bin's folder to use that", folder.name)
     matrix = _first([folder], _MATRICES) or (folder if mtx_in(folder) else None)
@@ -107,8 +118,9 @@ def _open_folder(given: Path, how: Reading | None) -> Slide:
     source = open_matrix(matrix, how)
     every_spot = _positions(positions)
     table = join_by_id(every_spot, str(positions), source.columns.index, spare_rows_expected=True)
-    if len(table) < len(every_spot) and not matrix.name.startswith("raw"):
-        table["in_tissue"] = 1  # The matrix has been filtered, perhaps by a better outline.
+    if len(table) < len(every_spot) and "filtered_" in matrix.name:
+        # Perhaps by a better outline. A raw matrix lacks some spots too: those with no reads.
+        table["in_tissue"] = 1
     image, scale = None, 1.0
     factors = _first(places, ["scalefactors_json.json"])
     for resolution in _RESOLUTIONS:

@@ -1,6 +1,7 @@
 """10x Genomics matrices: Cell Ranger and Space Ranger's h5 files and mtx folders."""
 
 from collections.abc import Iterable, Iterator
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,40 @@ from ecotyper_dask.io.digest import digest, file_digest
 from ecotyper_dask.io.source import BLOCK_VALUES, Rows, Source, compressed_rows
 
 _EXPRESSION = "Gene Expression"
+_GENOME = r"^(.+?)_+ENS[A-Z]*G\d"
 _ENTRY = np.dtype([("gene", np.int32), ("column", np.int32), ("value", np.float32)])
 
 
 def _only_genes(blocks: Iterable[Rows], is_gene: np.ndarray) -> Iterator[Rows]:
     """Antibody and guide counts are on another scale, and stay out of the totals."""
     return (rows if is_gene.all() else Rows(rows.values[:, is_gene]) for rows in blocks)
+
+
+def _chosen_genome(path: Path, genomes: list[str], layer: str | None) -> str:
+    if len(genomes) == 1:
+        return genomes[0]
+    if layer not in genomes:
+        raise InputError(
+            f"{path}: holds several genomes. Name one with --layer. {nearest(layer or '', genomes)}"
+        )
+    return str(layer)
+
+
+def _genes(
+    path: Path, features: list[list[str]], layer: str | None
+) -> tuple[np.ndarray, list[str]]:
+    """Which features (an ID, and any name and type) are the chosen genome's genes, and their names.
+
+    With several genomes, Cell Ranger starts IDs and names with theirs: `mm10___Xkr4`.
+    """
+    is_gene = np.array([row[2:3] in ([], [_EXPRESSION]) for row in features], bool)
+    genomes = pd.Series([row[0] for row in features], dtype=object).str.extract(_GENOME)[0]
+    prefix = ""
+    if (found := genomes[is_gene].dropna().unique()).size:
+        prefix = _chosen_genome(path, list(found), layer)
+        is_gene &= np.array([row[0].startswith(prefix + "_") for row in features])
+    names = [row[:2][-1] for row in compress(features, is_gene)]
+    return is_gene, [own.removeprefix(prefix).lstrip("_") for own in names] if prefix else names
 
 
 def open_h5(path: Path, layer: str | None) -> Source:
@@ -37,33 +66,26 @@ def open_h5(path: Path, layer: str | None) -> Source:
             raise InputError(
                 f"{path}: HDF5, but not a 10x matrix. If it is AnnData, name it .h5ad."
             )
-        chosen = genomes[0] if len(genomes) == 1 else layer
-        if chosen not in genomes:
-            raise InputError(
-                f"{path}: holds several genomes. Name one with --layer."
-                f" {nearest(layer or '', genomes)}"
-            )
-        group = root[chosen]
+        group = root[chosen := _chosen_genome(path, genomes, layer)]
         barcodes = group["barcodes"].asstr("utf-8")[:]
-        names = group["features/name" if "features" in group else "gene_names"].asstr("utf-8")[:]
-        is_gene = (
-            group["features/feature_type"].asstr()[:] == _EXPRESSION
-            if "features" in group
-            else np.ones(len(names), bool)
-        )
+        fields = ["genes", "gene_names"]  # Of Cell Ranger 2.
+        if "features" in group:
+            fields = [f"features/{own}" for own in ("id", "name", "feature_type")]
+        features = np.column_stack([group[own].asstr("utf-8")[:] for own in fields])
+        is_gene, names = _genes(path, features.tolist(), layer)
         if len(group["indptr"]) != len(barcodes) + 1:
             raise ValueError("the barcodes do not match the matrix")
 
     def rows(_: Path) -> Iterator[Rows]:
         with reading(path, "a 10x h5 matrix"), h5py.File(path, "r", locking=False) as root:
-            yield from _only_genes(compressed_rows(root[chosen], len(names)), is_gene)
+            yield from _only_genes(compressed_rows(root[chosen], len(is_gene)), is_gene)
 
     return Source(
         str(path),
         pd.DataFrame(index=barcodes),
-        list(names[is_gene]),
+        names,
         rows,
-        lambda: f"{file_digest(path)}:{chosen}",
+        lambda: f"{file_digest(path)}:{layer}",
         True,
     )
 
@@ -151,13 +173,12 @@ def open_mtx(path: Path, layer: str | None = None) -> Source:
             f"{path}: is {genes:,} × {columns:,}, beside {len(features):,} features and "
             f"{len(barcodes):,} barcodes. Use the three files of one run."
         )
-    is_gene = np.array([row[2:3] in ([], [_EXPRESSION]) for row in features], bool)
-    names = [row[:2][-1] for row, kept in zip(features, is_gene, strict=True) if kept]
+    is_gene, names = _genes(path, features, layer)
     return Source(
         str(path),
         pd.DataFrame(index=barcodes),
         names,
         lambda scratch: _only_genes(_mtx_rows(path, scratch), is_gene),
-        lambda: digest([file_digest(file) for file in files]),
+        lambda: digest([file_digest(file) for file in files], layer),
         True,
     )

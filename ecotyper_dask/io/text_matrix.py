@@ -182,7 +182,7 @@ class TextMatrix:
             )
             raise InputError(f"{self.path}: {whole}, so it may be cut short. Copy it again.")
         if dates:
-            log.info(
+            log.warning(
                 "%s has genes that a spreadsheet made into dates, which match no symbol: %s",
                 self.path,
                 ", ".join(dates[:40]),

@@ -12,6 +12,9 @@ from ecotyper_dask.compiled import kernel
 from ecotyper_dask.errors import InputError
 from ecotyper_dask.settings import Values
 
+#: Bulk samples with higher totals than this are not TPM or FPKM, and may be estimated counts.
+_MOST_PER_MILLION = 2e6
+
 
 @dataclass(frozen=True)
 class Facts:
@@ -124,6 +127,15 @@ def log_base(block: Block) -> float:
     return 2
 
 
+def _is_centred(facts: Facts, totals: NDArray[np.float64]) -> bool:
+    """Whether the values are standard scores or residuals, however far out some lie."""
+    # A standard score can reach the square root of the number of columns. And where each gene is
+    # centred, the positive values add up to about 1 or less for each negative one.
+    return facts.minimum < 0 and bool(
+        facts.maximum**2 <= len(totals) or totals.sum() < 2 * facts.negative
+    )
+
+
 def choose_scale(
     name: str,
     facts: Facts,
@@ -141,15 +153,16 @@ def choose_scale(
         low, high = np.percentile(totals, [5, 95])
         if facts.integers and facts.minimum >= 0:
             kind = "counts"
-        elif facts.maximum <= 25 or (facts.minimum < 0 and facts.maximum**2 <= len(totals)):
-            kind = "log"  # A standard score can reach the square root of the number of columns.
+        elif facts.maximum <= 25 or _is_centred(facts, totals):
+            kind = "log"
         elif facts.maximum <= 50:
             raise InputError(
                 f"{name}: its largest value, {facts.maximum:.3g}, fits both logged and unlogged "
                 "expression. Say which with --values log, linear or counts."
             )
         else:
-            kind = "counts" if cells and high > 2 * low else "linear"
+            reads = cells or (not purified and np.median(totals) > _MOST_PER_MILLION)
+            kind = "counts" if reads and high > 2 * low else "linear"
     if kind == "counts":
         return Scale(kind, target=1e4 if cells else 1e6)
     if kind == "log":
