@@ -5,5 +5,6 @@ memory: 16GB
 walltime: 04:00:00
 max_jobs: 8
 queue: workq
-# Replaces the request made from cores and memory, if your site spells it another way.
+# The request in PBS Pro's words. Torque and Moab need nodes=1:ppn=8,mem=16gb, and OAR
+# /nodes=1/core=8. OAR reserves no memory unless Dask's configuration names its property.
 resource_spec: select=1:ncpus=8:mem=16GB

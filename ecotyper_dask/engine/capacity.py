@@ -38,7 +38,8 @@ class Capacity:
     def of_client(cls, client: Any) -> "Capacity":
         if known := getattr(client.cluster, "capacity", None):
             return known
-        workers = client.scheduler_info()["workers"].values()
+        # Some releases' `scheduler_info` lists only five workers.
+        workers = client.sync(client.scheduler.identity)["workers"].values()
         each = [cls(0, own["nthreads"], own["memory_limit"] or None) for own in workers]
         # A cluster with no worker yet is taken to have workers like this machine.
         least = min(each or [cls.local(None, None)], key=lambda own: own.task_bytes)

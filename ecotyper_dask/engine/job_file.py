@@ -160,7 +160,8 @@ class JobFile(Options):
             "death_timeout": 60,
             "worker_extra_args": worker,
             "job_script_prologue": [*self.setup, _ENVIRONMENT],
-            "job_extra_directives": list(self.directives),
+            # SGE's queues may ignore a script's first line, and run it with csh.
+            "job_extra_directives": ["-S /bin/bash"] * (self.scheduler == "sge") + self.directives,
         }
         if self.scheduler == "htcondor":
             pairs = (line.split("=", 1) for line in self.directives)

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import tempfile
 import time
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -42,9 +43,16 @@ _STILLBORN = 3
 POLL = 20
 
 
-def _watched(job_class: Any) -> Any:
+def _watched(job_class: Any, marks: Path | None) -> Any:
+    """A job that notes a refusal, and leaves a file in any folder of `marks` as it ends."""
+
     class Job(job_class):
         refusal = ""
+
+        def __init__(self, *arguments: Any, job_script_prologue: list[str], **options: Any) -> None:
+            self.mark = f"ended-{uuid.uuid4().hex}"
+            trap = [f'trap "touch {marks / self.mark}" EXIT'] if marks else []
+            super().__init__(*arguments, job_script_prologue=trap + job_script_prologue, **options)
 
         async def start(self) -> None:
             try:
@@ -66,10 +74,17 @@ class _Scaler(Adaptive):
     def __init__(self, cluster: Any, file: JobFile, logs: Path, **options: Any) -> None:
         self.file, self.logs = file, logs
         self.stillborn, self.polled, self.connected = 0, time.monotonic(), set[str]()
-        self.fault, self.buried = "", 0
+        self.fault = ""
         super().__init__(cluster, **options)
 
     async def target(self) -> int:
+        try:
+            return await self._jobs_wanted()
+        except Exception as error:  # Dask would only log it, and the run would wait for ever.
+            self.fault = f"Cannot follow the worker jobs: {error!r}."
+            raise
+
+    async def _jobs_wanted(self) -> int:
         if (
             new := {
                 job.job_id for name, job in self.cluster.workers.items() if name in self.observed
@@ -93,9 +108,9 @@ class _Scaler(Adaptive):
             unfiltered = {k: v for k, v in os.environ.items() if not k.startswith("SQUEUE_")}
             with suppress(RuntimeError):  # A busy controller says nothing about the jobs.
                 return set((await waiting[0]._call(asked, env=unfiltered)).split())
-        # Elsewhere, only the marks that jobs leave as they end can be counted.
-        ended = len(list(self.logs.glob("ended-*"))) - len(self.connected) - self.buried
-        return set() if ended >= len(waiting) else {job.job_id for job in waiting}
+        # Elsewhere there are only the marks that jobs leave as they end.
+        ended = {path.name for path in self.logs.glob("ended-*")}
+        return {job.job_id for job in waiting if job.mark not in ended}
 
     async def _bury(self) -> None:
         waiting = {
@@ -108,10 +123,7 @@ class _Scaler(Adaptive):
             name: job for name, job in waiting.items() if job.refusal or job.job_id not in queued
         }
         if gone:
-            self.stillborn, self.buried = (
-                self.stillborn + 1,
-                self.buried + sum(not job.refusal for job in gone.values()),
-            )
+            self.stillborn += 1
             await self.cluster.scale_down(list(gone))
         if (
             gone
@@ -215,11 +227,9 @@ def job_cluster(settings: str | os.PathLike[str] | Mapping[str, Any]) -> Iterato
         {"host": file.host} if file.host else {}
     )
     options = file.job_options()
-    if file.scheduler != "slurm":
-        options["job_script_prologue"].insert(0, f'trap "mktemp {logs}/ended-XXXXXX" EXIT')
     with dask.config.set(_CONFIG), _temporary_keys(folder) as security, ExitStack() as stack:
         options |= {
-            "job_cls": _watched(kind.job_cls),
+            "job_cls": _watched(kind.job_cls, None if file.scheduler == "slurm" else logs),
             "security": security,
             "log_directory": str(logs),
         }

@@ -94,12 +94,20 @@ class Engine:
                 yield i, result
         except KilledWorker as error:
             raise RunError(
-                f"{label}: one task kept killing its worker, most likely for lack of memory. Give "
-                "the workers more and run again; finished work is kept."
+                f"{label}: one task kept killing its worker, most likely for lack of memory. Give"
+                " the workers more, check that they have ecotyper-dask, and run again; finished"
+                " work is kept."
             ) from error
         except ImportError as error:
             raise RunError(
                 f"{label}: {error}. Install ecotyper-dask for the workers too."
+            ) from error
+        except RuntimeError as error:
+            if "deserialization of the task graph" not in str(error):
+                raise
+            raise RunError(
+                f"{label}: the scheduler cannot read the tasks. Install this release of"
+                " ecotyper-dask for it and for the workers."
             ) from error
         except MemoryError as error:
             raise RunError(
