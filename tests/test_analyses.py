@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from statsmodels.duration.survfunc import survdiff
 
 import ecotyper_dask as ed
 from ecotyper_dask.analysis import association, enrichment, spatial, survival
@@ -63,6 +64,8 @@ def test_survival_statistics_equal_lifelines(seed):
     assert pooled["P"] == pytest.approx(
         multivariate_logrank_test(table.time, labels, table.event).p_value
     )
+    stratified = survdiff(table.time, table.event, labels, strata=table.stratum)[0]
+    assert survival.log_rank(labels, outcomes)["ChiSquared"] == pytest.approx(stratified)
     curve, fit = (
         survival.kaplan_meier(table.time, table.event),
         lifelines.KaplanMeierFitter().fit(table.time, table.event),
@@ -134,12 +137,43 @@ def test_clinical_tables_as_people_keep_them(cohort):
     for options, message in [
         ({"time": "death"}, "Give both"),
         ({"time": "death", "event": "status"}, "without an event have no 'death'"),
+        ({"event": "coded"}, "Give both"),
         ({"event": "coded", "time": "OS_Time"}, "--event-value"),
         ({"where": "coded=3"}, "has no '3'"),
         ({"where": "coded=1"}, "0 events"),
     ]:
         with pytest.raises(ed.InputError, match=message):
             ed.analyze_survival(cohort, tcga, **options, **QUIET)
+
+
+def test_a_plain_time_is_not_paired_with_another_endpoints_event(cohort):
+    relapse = pd.DataFrame({"time": 1.0, "status": 1}, cohort.layout.annotation.index)
+    with pytest.raises(ed.InputError, match="different endpoints"):
+        ed.analyze_survival(cohort, relapse, event="status", **QUIET)
+
+
+def test_samples_that_were_left_out_have_no_ecotype_abundance(found, atlas):
+    counts, patients = atlas.bulk(120)
+    part = ed.recover_bulk(counts, found.model, patients, subsample=60, **QUIET)
+    assert (ed.analyze_survival(part, **QUIET).cox["Samples"] == 60).all()
+
+
+def test_a_lone_ecotype_is_tested_by_its_states_abundance(found, atlas, cohort):
+    deadly, table = ecotype_of(cohort, "TE1"), found.model.candidates
+    model = replace(found.model, candidates=table[table["Ecotype"] == deadly])
+    counts, patients = atlas.bulk(240)
+    result = ed.analyze_survival(ed.recover_bulk(counts, model, patients, **QUIET), **QUIET)
+    assert result.cox.set_index("Feature").loc[deadly, "Z"] > 4
+    assert result.log_rank.set_index("Labels").loc["Ecotype", "Groups"] == 2
+
+
+def test_an_analysis_of_two_runs_joins_both_reports(found, atlas, tmp_path):
+    for i in range(2):
+        counts, patients = replace(atlas, cohort=i).bulk(60)
+        ed.recover_bulk(counts, found.model, patients, name=str(i), output=tmp_path, **QUIET)
+    words = [tmp_path / "0", tmp_path / "1", "--covariates", "Age", "--no-figures", "-q"]
+    assert command("analyze", "survival", *words) == 0
+    assert "ties, adjusted for Age" in (tmp_path / "1/report.html").read_text()
 
 
 @pytest.mark.parametrize("name", ["lung", "ovarian"])
@@ -234,7 +268,7 @@ def test_gsea_equals_gseapy_and_is_calibrated():
 def test_a_states_own_markers_are_its_enriched_set(found, tmp_path):
     markers = found.model.cell_types["Type02"].markers
     genes = markers.index[markers["State"] == "S03"][:20]
-    lines = [["mine", "", *genes, "UNMEASURED", ""], ["other", "x", *markers.index[::7]]]
+    lines = [["mine", "", *genes, "UNMEASURED", ""], ["other", '"5 prime', *markers.index[::7]]]
     (tmp_path / "sets.gmt").write_bytes("".join("\t".join(own) + "\r\n" for own in lines).encode())
     assert len(read_gene_sets(tmp_path / "sets.gmt")["mine"]) == 21
     result = ed.analyze_enrich(found, tmp_path / "sets.gmt", permutations=500, **QUIET)

@@ -10,7 +10,7 @@ from ecotyper_dask import settings
 from ecotyper_dask.cli.parser import COMMANDS
 from ecotyper_dask.engine import progress
 from ecotyper_dask.io.config import resolve
-from ecotyper_dask.options import flag
+from ecotyper_dask.options import flag, pairs
 
 from helpers import command, output_of, read, refusal
 
@@ -157,3 +157,25 @@ def test_a_batch_log_gets_the_time_remaining_now_and_then(capsys, monkeypatch):
         "[0:00:16] Fitting: 8%, about 0:03:04 left",
         "[0:00:32] Fitting: 16%, about 0:02:48 left",
     ]
+
+
+def test_the_common_flags_suit_a_command_that_has_no_use_for_them(files, tmp_path):
+    for i, words in enumerate([["-m"], []]):
+        common = ["-o", tmp_path / f"{i}.zarr", "-t", 1, "--no-figures", "-q"]
+        assert command("ingest", *common, *words, files / "cells.h5ad") == 0
+        assert ed.open_store(tmp_path / f"{i}.zarr").sizes["column"] == 720
+
+
+@pytest.mark.parametrize("words", ["--token SECRET", "--cibersortx-token=SECRET"])
+def test_a_misplaced_token_is_not_echoed(words, capsys):
+    with pytest.raises(SystemExit):
+        command("cluster", *words.split())
+    assert "token ..." in (text := capsys.readouterr().err) and "SECRET" not in text
+
+
+def test_a_label_may_hold_commas():
+    assert pairs("type=CD4, alpha-beta T cell,donor=1") == {
+        "type": "CD4, alpha-beta T cell",
+        "donor": "1",
+    }
+    assert pairs("CD4, alpha-beta T cell=CD4") == {"CD4, alpha-beta T cell": "CD4"}

@@ -6,6 +6,7 @@ from scipy import optimize
 import ecotyper_dask as ed
 from ecotyper_dask.deconvolution import batch, signature, tiers
 from ecotyper_dask.deconvolution.fractions import FIT_COLUMNS, estimate, p_values
+from ecotyper_dask.io.fractions import read_fractions
 from ecotyper_dask.least_squares import nonnegative_fit
 
 import mixing
@@ -215,6 +216,8 @@ def test_purification_ignores_chunks_order_and_percent(cohort):
         ("fractions -m bulk.tsv --signature gaps.tsv", "missing, negative"),
         ("fractions -m mouse.tsv --signature s.tsv", "has 0 of the"),
         ("fractions -m ratios.tsv --signature s.tsv", "log ratios"),
+        ("fractions -m log10.tsv --signature s.tsv", "low for log2"),
+        ("purify -m bulk.tsv --signature s.tsv --fractions Lymphoma_Fractions", "Give one"),
         ("fractions -m two.tsv --signature s.tsv --batch-correction B", "needs 3 mixtures"),
         ("fractions -m bulk.tsv --signature s.tsv -o s.tsv", "is an input"),
         ("fractions -m bulk.tsv --signature s.tsv -o .", "is a folder"),
@@ -233,6 +236,7 @@ def test_bad_input_gets_one_message(cohort, words, message, tmp_path, monkeypatc
         "gaps": s.mask(s > 5000),
         "mouse": x.rename(lambda gene: f"Gm{gene[1:]}"),
         "ratios": np.log2(x.div(x.mean(axis=1), axis=0)),
+        "log10": np.log10(x + 1),
         "two": x.iloc[:, :2],
     }
     for name, table in tables.items():
@@ -262,3 +266,17 @@ def test_naturally_logged_spots_give_the_fractions_of_their_counts(found, atlas)
     expected = fractions_of(spots, found.model, spots=True)
     spots.X = spots.X.multiply(1e4 / spots.X.sum(axis=1)).tocsr().log1p()
     np.testing.assert_allclose(fractions_of(spots, found.model, spots=True), expected, atol=1e-4)
+
+
+def test_stray_columns_of_a_table_are_not_cell_types():
+    clean = pd.DataFrame(np.random.default_rng(0).dirichlet([1, 1], 5), list("abcde"), ["T", "B"])
+    stray = {"X": range(1, 6), "Total": 1.0, "Pearson Correlation": 0.5, "Age": range(50, 55)}
+    for name, values in stray.items():
+        table = clean.assign(**{name: values}).rename_axis("Mixture")
+        pd.testing.assert_frame_equal(read_fractions(table, clean.index), clean)
+
+
+def test_a_bulk_model_keeps_the_correction_of_its_signature(found, atlas):
+    counts = atlas.bulk(60)[0]
+    model = ed.discover_bulk(counts, signature=found.model, restarts=2, max_states=2, **QUIET).model
+    pd.testing.assert_frame_equal(fractions_of(counts, model), fractions_of(counts, found.model))

@@ -5,6 +5,7 @@ from sklearn.metrics import silhouette_score
 
 import ecotyper_dask as ed
 from ecotyper_dask.scdeed import scores
+from ecotyper_dask.workflows.companions import cells as companions_cells
 
 from helpers import QUIET, command, output_of, read
 from plain import scdeed_scores
@@ -60,10 +61,30 @@ def test_misplaced_cells_of_your_own_embedding_are_dubious(cells, options):
     ).mean() < 0.05
 
 
+def test_noise_is_judged_like_its_null(monkeypatch):
+    monkeypatch.setattr(companions_cells, "_BLOCK", 150)  # So that the null is made in blocks.
+    noise = pd.DataFrame(np.random.default_rng(0).poisson(2, (300, 400))).rename(
+        index=str, columns=str
+    )
+    shares = (
+        ed.embed(noise, perplexity=20, **QUIET).embedding["Status"].value_counts(normalize=True)
+    )
+    assert shares["intermediate"] > 0.8 and 0.01 < shares["dubious"] < 0.12
+
+
+def test_a_umap_search_has_a_row_for_each_pair_of_settings(cells, tmp_path):
+    options = {"method": "umap", "neighbours": "5,15", "min_dist": "0.1,0.4"}
+    search = ed.embed(cells[::6], output=tmp_path, quiet=True, **options).search
+    assert search.iloc[:, :2].to_numpy().tolist() == [[5, 0.1], [15, 0.1], [5, 0.4], [15, 0.4]]
+    assert search["Chosen"].sum() == 1 and (tmp_path / "embedding.png").exists()
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"perplexity": 500}, "too high for 720 cells"),
+        ({"memory": "0.501GB", "threads": 1, "perplexity": 30}, "lower -t"),
+        ({"space": pd.DataFrame(np.full((720, 3), 0.5))}, "first column holds coordinates"),
         ({"space": "X_pca"}, "neither a file nor in the obsm"),
         ({"embedding": np.zeros((720, 2))}, "embedded the same way"),
         ({"embedding": np.zeros((720, 3)), "perplexity": 30}, "two of numbers"),

@@ -82,7 +82,7 @@ def cohorts():
 def test_only_recurring_programs_become_communities(cohorts, bootstrap):
     matrices, programs, _ = cohorts
     found = ed.metagenes(
-        matrices, components=6, runs=6 if bootstrap else 20, bootstrap=bootstrap, **QUIET
+        matrices, components=6, restarts=6 if bootstrap else 20, bootstrap=bootstrap, **QUIET
     )
     best = found.metagenes.apply(programs.corrwith)
     assert sorted(best.idxmax()) == [0, 1, 2, 3] and best.max().min() > 0.9
@@ -113,7 +113,7 @@ def test_the_command_writes_a_network_enrichment_and_associations(cohorts, tmp_p
             *words,
             "--components",
             5,
-            "--runs",
+            "--restarts",
             10,
             "--max-columns",
             21,
@@ -143,3 +143,21 @@ def test_the_states_of_models_recur_across_cohorts(found, atlas):
     table = ed.metagenes(models=[found, *others], **QUIET).communities
     groups = table.assign(Type=table["Component"].str[:6]).groupby("Community")
     assert groups["Dataset"].nunique().tolist() == [3] * 9 and (groups["Type"].nunique() == 1).all()
+
+
+def test_a_few_names_in_common_link_nothing():
+    rng = np.random.default_rng(0)
+    genes = {own: [f"{own}{i}" if i > 13 else f"C{i}" for i in range(900)] for own in ("HS", "Mm")}
+    noise = {own: [("", pd.DataFrame(rng.normal(size=(900, 9)), genes[own]))] for own in genes}
+    with pytest.raises(ed.InputError, match="too few genes"):
+        find_communities(noise, 2, signed=False)
+
+
+def test_what_describes_samples_is_tested_over_samples(atlas):
+    cells = [replace(atlas, cohort=i).to_anndata() for i in range(2)]
+    options = {"components": 3, "restarts": 4, "columns": "TrueEcotype,CellType"}
+    table = ed.metagenes(cells, **options, **QUIET).associations
+    assert table.groupby("Annotation")["Samples"].max().to_dict() == {
+        "TrueEcotype": 24,
+        "CellType": 720,
+    }

@@ -101,6 +101,7 @@ def test_a_name_is_never_silently_taken_over(cells, found, tmp_path, capsys):
     assert "cannot name a model" in refusal(
         capsys, "models", "import", output_of(found), "--name", "../x"
     )
+    assert "published model" in refusal(capsys, "models", "import", "Mine", "--name", "Lymphoma")
     assert "Did you mean 'Mine'" in refusal(capsys, "models", "export", "Mina", "-o", tmp_path)
 
 

@@ -277,6 +277,33 @@ def test_spots_show_their_planted_states_and_ecotypes(found, slide, planted):
     )
 
 
+def test_a_raw_matrix_from_geo_keeps_its_outline(slide, tmp_path):
+    adata = slide[0].copy()
+    adata.obs["in_tissue"] = 1 * (np.arange(adata.n_obs) % 3 > 0)
+    write_slide(adata, tmp_path, "mtx")
+    with (tmp_path / "spatial/tissue_positions_list.csv").open("a") as file:
+        file.write("NO-READS,0,99,99,0,0\n")
+    for path in list(tmp_path.glob("*/*")):
+        path.rename(tmp_path / f"GSM1_{path.name}")
+    (tmp_path / "filtered_feature_bc_matrix").rmdir()
+    (found,) = open_slides(tmp_path, None, None)
+    assert found.in_tissue.tolist() == (adata.obs["in_tissue"] == 1).tolist()
+
+
+def test_other_cells_with_a_few_of_the_same_barcodes_are_not_annotated(found, cells):
+    cells.obs_names = [name if i < 20 else f"other{i}" for i, name in enumerate(cells.obs_names)]
+    with pytest.raises(ed.InputError, match="Only 20 of"):
+        found.annotate(cells)
+
+
+def test_warnings_reach_the_record_and_the_report_of_a_quiet_run(found, atlas, tmp_path):
+    counts, patients = atlas.bulk(40)
+    ed.recover_bulk(counts, found.model, patients[1:], output=tmp_path, **QUIET)
+    (warning,) = json.loads((tmp_path / "matrix/run.json").read_text())["warnings"]
+    assert patients.index[0] in warning
+    assert "has no row for 1 columns" in (tmp_path / "matrix/report.html").read_text()
+
+
 def test_every_slide_layout_gives_the_same_result(found, slide, tmp_path, monkeypatch):
     monkeypatch.setattr(tenx, "BLOCK_VALUES", 20_000)
     adata, fractions = slide

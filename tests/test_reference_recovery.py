@@ -71,7 +71,7 @@ def test_lung_recovery_equals_rs(data, tmp_path):
         == 0
     )
     gaps, same = compare(tmp_path / "lung_bulk", data / "ecotyper/reference/lung_recovery")
-    assert len(gaps) == 12 * 185 and gaps.max() <= 0.01 and same >= 0.99
+    assert len(gaps) == 12 * 185 and gaps.max() <= 0.003 and same == 1
 
 
 def test_colorectal_recovery_equals_rs(data, carcinoma, tmp_path):
@@ -85,7 +85,7 @@ def test_colorectal_recovery_equals_rs(data, carcinoma, tmp_path):
         **QUIET,
     )
     gaps, same = compare(tmp_path / "crc_counts", data / "ecotyper/reference/crc_recovery")
-    assert len(gaps) == 6203 and (gaps <= 0.005).mean() >= 0.99 and same >= 0.99
+    assert len(gaps) == 6203 and (gaps <= 0.005).mean() >= 0.995 and same == 1
 
 
 def test_published_bulk_ecotypes_follow_from_the_states(data, carcinoma):

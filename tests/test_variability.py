@@ -377,3 +377,19 @@ def test_anything_but_raw_counts_is_refused(tmp_path, capsys):
     assert "not raw counts" in refusal(
         capsys, "variability", "-m", tmp_path / "logged.csv", "-o", tmp_path / "out"
     )
+
+
+def draws_of(means, cells):
+    noise = np.random.default_rng(cells).normal(0, 0.02, (200, len(means)))
+    return {"mu": np.exp(noise) * means, "nu": np.ones((200, cells))}
+
+
+def test_a_marker_of_a_small_group_is_tested():
+    groups = {"few": draws_of([7, *[2] * 99], 100), "many": draws_of([0.002, *[2] * 99], 2500)}
+    labels = decisions.compare(groups, 1.5, 0.05, {}, 30).tables["Mean"]["ResultDiffMean"]
+    assert labels.tolist() == ["few+"] + ["NoDiff"] * 99
+
+
+def test_one_gene_cannot_set_the_offset_of_shallow_counts():
+    a, b = (draws_of([20, own, 1.5, *[0.3] * 200], 100)["mu"] for own in (3, 6))
+    assert decisions.offset(a, b) == pytest.approx(1, abs=0.05)

@@ -16,6 +16,7 @@ from ecotyper_dask.statistics import Doubles
 Draws = Mapping[str, Doubles]
 CUTOFFS = 0.5 + 0.00025 * np.arange(1999)
 _LEAST_CUTOFF = 2 / 3
+_OFFSET_GENES = 50
 #: Each test, and its parameter.
 TESTS = {"Mean": "mu", "Disp": "delta", "ResDisp": "epsilon"}
 
@@ -72,8 +73,9 @@ def offset(first: Doubles, second: Doubles) -> float:
         )
 
     rough = ratio(slice(None))
-    common = (np.median(first, axis=0) / rough + np.median(second, axis=0)) / 2 >= 1
-    return ratio(common) if common.any() else rough
+    level = (np.median(first, axis=0) / rough + np.median(second, axis=0)) / 2
+    # In shallow counts few genes reach 1, and one of those could shift every other gene.
+    return ratio(level >= min(1, np.sort(level)[-_OFFSET_GENES:][0]))
 
 
 class Comparison(NamedTuple):
@@ -91,7 +93,7 @@ def compare(
 ) -> Comparison:
     """Whether two groups differ by over `fold`. `unmixed` has, by parameter, genes to exclude.
 
-    A mean is tested only if, were it the same in both, the smaller group would have `min_counts`.
+    A mean is tested only if the smaller group has `min_counts`, or would have were both the same.
     A prior that is centred on a group's own few counts takes their noise for a change.
     """
     (name, first), (other, second) = groups.items()
@@ -114,7 +116,10 @@ def compare(
                 np.median(own["nu"] * own.get("phi", 1), axis=0).sum() for own in (first, second)
             ]
             depths = np.array(sizes) * [found.offset, 1]
-            untested = np.average(medians, axis=0, weights=depths) * depths.min() < min_counts
+            level = np.maximum(
+                np.average(medians, axis=0, weights=depths), medians[depths.argmin()]
+            )
+            untested = level * depths.min() < min_counts
         if test == "Disp":  # δ follows μ, so it says nothing new where μ has changed.
             untested = untested | (found.tables["Mean"]["ResultDiffMean"] != "NoDiff").to_numpy()
         found.calibrations[test] = calibrate(chance[~untested & ~stuck], efdr)

@@ -5,23 +5,29 @@ import gc
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import ecotyper_dask
 from ecotyper_dask.cli.parser import build_parser
 from ecotyper_dask.errors import InputError, RunError
-from ecotyper_dask.options import as_list
+
+
+def _home(runs: list[str]) -> str:
+    """Where an analysis goes: with its run, or above several that lie side by side."""
+    parents = {Path(own).parent for own in runs}
+    return str(parents.pop()) if len(runs) > 1 == len(parents) else runs[0]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     given = vars(build_parser().parse_args(arguments))
-    command = given.pop("command")
+    command, _ = given.pop("command"), given.pop("unused", None)
     function = command.dry_run if given.pop("dry_run", False) else command.function
     try:
         from ecotyper_dask.io.config import resolve
 
         settings = resolve(command.settings, given)
         if command.output and getattr(settings, "output", None) is None:
-            given["output"] = command.output.replace("RUN", str(as_list(given.get("runs"))[0]))
+            given["output"] = command.output.replace("RUN", _home(given.get("runs", ["."])))
         result = getattr(ecotyper_dask, function)(**given)
     except (InputError, RunError, OSError) as error:
         full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+import re
 from typing import Any, Literal, NamedTuple, NoReturn, get_args, get_origin
 
 from ecotyper_dask import settings
@@ -172,10 +173,12 @@ _GROUPS = {
 }
 #: The options that a user looks for first.
 _FIRST = ("config", "model", "matrix", "annotation", "output")
+_HIDDEN: dict[str, Any] = {"default": argparse.SUPPRESS, "help": argparse.SUPPRESS}
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        message = re.sub(r"(?i)(-\S*token)[ =]\S+", r"\1 ...", message)
         self.exit(2, f"ecotyper-dask: error: {message}. See `{self.prog} --help`.\n")
 
 
@@ -196,7 +199,12 @@ def _add_options(parser: argparse.ArgumentParser, command: Command) -> None:
         text = f"{field.description} [{default}]" if shown else str(field.description)
         flags, how = [*names["flags"], flag(name)], dict[str, Any](dest=name)
         if name == command.positional:
-            flags, how = [name], {"metavar": name.upper()}
+            if name == "matrix":  # Every other command takes it by these flags.
+                parser.add_argument(*flags, **how, **_HIDDEN)
+            flags, how = (
+                [name],
+                {"metavar": name.upper(), "nargs": "?" if name == "matrix" else None},
+            )
         elif default is True:
             how["action"] = argparse.BooleanOptionalAction
         elif default is False and not names["metavar"]:
@@ -210,6 +218,11 @@ def _add_options(parser: argparse.ArgumentParser, command: Command) -> None:
         if name in getattr(command.settings, "repeatable", ()):
             how |= {"nargs": "+"} if name == command.positional else {"action": "append"}
         parser.add_argument(*flags, default=argparse.SUPPRESS, help=text.replace("%", "%%"), **how)
+    # A script may give these to every command, and one with no figures or threads obeys already.
+    if "figures" not in fields:
+        parser.add_argument("--no-figures", dest="unused", action="store_true", **_HIDDEN)
+    if "threads" not in fields:
+        parser.add_argument("-t", "--threads", dest="unused", type=int, **_HIDDEN)
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -9,12 +9,17 @@ from ecotyper_dask.statistics import benjamini_hochberg, welch
 _MAX_Q = 0.25
 
 
+def state_means(abundance: pd.DataFrame, members: pd.Series) -> pd.DataFrame:
+    """Ecotypes × samples, missing where none of an ecotype's states was measured."""
+    return abundance.reindex(members.index).groupby(members.to_numpy(), sort=False).mean()
+
+
 def ecotype_abundance(abundance: pd.DataFrame, members: pd.Series) -> pd.DataFrame:
     """The mean abundance of each ecotype's states (ecotypes × samples), scaled to sum 1.
 
     `members` gives the ecotype of each (cell type, state).
     """
-    means = abundance.reindex(members.index).groupby(members.to_numpy(), sort=False).mean()
+    means = state_means(abundance, members)
     return means.fillna(0).div(means.sum().replace(0, 1), axis=1)
 
 

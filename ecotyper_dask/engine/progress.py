@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +19,10 @@ class _Printer(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         now = time.monotonic() - self.started
-        line = f"[{_clock(now)}] {record.getMessage()}"
+        line = (
+            f"[{_clock(now)}]"
+            f" {'Warning: ' * (record.levelno >= logging.WARNING)}{record.getMessage()}"
+        )
         passing = getattr(record, "passing", False)
         if passing and now - self.last_progress < (0.5 if self.live else 15):
             return
@@ -48,6 +52,27 @@ def reporting(quiet: bool) -> Iterator[None]:
         logger.removeHandler(handler)
         logger.setLevel(level)
         logger.propagate = propagate
+
+
+class _Keeper(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.thread, self.messages = threading.get_ident(), list[str]()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.thread == self.thread and record.getMessage() not in self.messages:
+            self.messages.append(record.getMessage())
+
+
+@contextmanager
+def keeping_warnings() -> Iterator[list[str]]:
+    """Yield a list that gains this thread's warnings, whether or not they are printed."""
+    logger, keeper = logging.getLogger("ecotyper_dask"), _Keeper()
+    logger.addHandler(keeper)
+    try:
+        yield keeper.messages
+    finally:
+        logger.removeHandler(keeper)
 
 
 def _clock(seconds: float) -> str:

@@ -32,6 +32,11 @@ def names() -> list[str]:
     return sorted(path.stem for path in home().glob("models/*.zarr"))
 
 
+def refuse_published_name(name: str) -> None:
+    if name in published.NAMES:
+        raise InputError(f"{name!r} is the name of a published model. Choose another --name.")
+
+
 def check_name(name: str, origin: str | None, *, overwrite: bool) -> None:
     """Refuse a name that another model has. A rerun from the same `origin` keeps its name."""
     path = path_of(name)

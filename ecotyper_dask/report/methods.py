@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ecotyper_dask.results import Discovery, Findings, Recovery, Result, SlideRecovery
+from ecotyper_dask.results import Discovery, Findings, Recovery, Result, SlideRecovery, Survival
+from ecotyper_dask.states.genes import DISPERSED_GENES
 
 PAPERS = {
     "Luca et al. 2021": "Luca, Steen et al. Cell (2021): EcoTyper in carcinoma.",
@@ -24,16 +25,21 @@ PAPERS = {
 _RANK_RULES = {
     "bounded": (
         "the last at which the cophenetic coefficient crossed {cophenetic}, among ranks bounded by"
-        " the number of dimensions that stood out from shuffled data"
+        " the number of dimensions that stood out from shuffled data; or with no crossing, the"
+        " highest stable rank that those support"
     ),
-    "last": "the last at which the cophenetic coefficient crossed {cophenetic}",
-    "first": "the first at which the cophenetic coefficient crossed {cophenetic}",
+} | {
+    rule: (
+        f"the {rule} at which the cophenetic coefficient crossed {{cophenetic}}, or else that"
+        " before its largest drop"
+    )
+    for rule in ("last", "first")
 }
 #: For each analysis, a sentence in which its settings are filled in.
 _ANALYSES = {
     "analyze survival": (
-        "Abundances were related to survival by Cox models with Efron's ties, and labels by"
-        " log-rank tests."
+        "Abundances were related to survival ({endpoint}) by Cox models with Efron's"
+        " ties{adjusted}, and labels by log-rank tests{stratified}."
     ),
     "analyze associate": (
         "Abundances were related to annotations over samples, by Mann–Whitney, Kruskal–Wallis or"
@@ -67,8 +73,8 @@ _ANALYSES = {
     "variability": (
         "Counts were fitted with the BASiCS model (Vallejos et al. 2015; Eling et al. 2018), in"
         " {chains} chains of {sweeps} sweeps, of which {burn_in} were dropped and one in {thin}"
-        " kept. Variable genes were called at an expected false discovery rate of {variable_efdr},"
-        " and changes over {fold_change}-fold at {efdr}."
+        " kept. Variable genes were called at a target expected false discovery rate of"
+        " {variable_efdr}, and changes over {fold_change}-fold at {efdr}."
     ),
     "analyze match": "States were matched between models by the correlation of their fold changes.",
 }
@@ -97,21 +103,26 @@ def _deconvolution(record: dict[str, Any]) -> list[str]:
 
 
 def _discovery(found: Discovery, options: dict[str, Any]) -> list[str]:
-    genes = options["filter_genes"]
+    genes, highest = options["filter_genes"], max(found.cophenetic["Rank"], default=2)
     lines = {
         "no filter": [],
         "cell type specific": ["Genes were restricted to those specific to each cell type."],
     }.get(genes, [f"The {genes} genes of highest variance were kept."])
-    if "max_cells" in options:
+    if "max_cells" not in options:
+        lines.append(
+            f"Of each cell type, up to {DISPERSED_GENES:,} genes of unusual dispersion were used."
+        )
+    else:
         lines.append(
             f"Up to {options['max_cells']:,} cells of each type were fitted, and every cell was"
             " then projected on the states."
         )
     lines.append(
         f"States were found by NMF (Brunet et al. 2004) with {options['restarts']} restarts at each"
-        f" rank up to {options['max_states']}. The rank was"
-        f" {_RANK_RULES[options['rank_rule']].format(**options)}."
+        f" rank up to {highest}."
     )
+    if set(found.states) - found.fixed_ranks:
+        lines.append(f"The rank was {_RANK_RULES[options['rank_rule']].format(**options)}.")
     if found.fixed_ranks:
         lines.append(f"The rank was set by hand for {', '.join(sorted(found.fixed_ranks))}.")
     if options["quality_filter"]:
@@ -160,6 +171,15 @@ def _of_run(result: Result) -> list[str]:
     return lines
 
 
+def _of_survival(options: dict[str, Any]) -> dict[str, str]:
+    covariates, strata = (", ".join(options[name]) for name in ("covariates", "strata"))
+    return {
+        "endpoint": "; ".join(options["endpoints"]),
+        "adjusted": covariates and f", adjusted for {covariates}",
+        "stratified": strata and f", both stratified by {strata}",
+    }
+
+
 def describe(result: Result | Findings, analyses: list[Findings]) -> tuple[str, list[str]]:
     """The paragraph, and the papers that it cites."""
     record = result.provenance
@@ -174,7 +194,13 @@ def describe(result: Result | Findings, analyses: list[Findings]) -> tuple[str, 
     for own in analyses:
         options = own.provenance["settings"] | own.provenance
         kind = f"{options['command']} {options.get('method', '')}".strip()
+        if isinstance(own, Survival):
+            options |= _of_survival(options)
         lines.append(_ANALYSES.get(kind, "").format(**options))
+        if options.get("merged"):
+            lines.append(
+                f"The nearest clusters were then merged by average linkage, to {options['k']}."
+            )
         if where := options.get("where"):
             chosen = " and ".join(
                 f"{name} {value.replace('|', ' or ')}" for name, value in where.items()

@@ -133,6 +133,8 @@ def render(result: Result | Findings, folder: Path, analyses: Mapping[Path, Find
         sections, markers = [_of_findings(result, folder, pictures)], []
     else:
         sections, markers = _of_run(result, folder, pictures), _markers(result)
+    if warnings := record.get("warnings"):
+        sections.insert(1, Section("Warnings", [f"{own.rstrip('.')}." for own in warnings]))
     sections += [_of_findings(own, place, pictures) for place, own in analyses.items()]
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))

@@ -11,7 +11,7 @@ import pandas as pd
 from ecotyper_dask.ecotypes.communities import Communities
 from ecotyper_dask.errors import InputError, nearest, some
 from ecotyper_dask.io.archive import UNSAVED
-from ecotyper_dask.io.names import match
+from ecotyper_dask.io.names import match, mostly
 from ecotyper_dask.model.model import Model
 from ecotyper_dask.results.parts import Layout, SampleEcotypes, States
 from ecotyper_dask.results.purification import Purification
@@ -22,10 +22,11 @@ _WHY = ["no gene of the model varies in it", "its top state was filtered out"]
 def annotate(adata: Any, table: pd.DataFrame) -> None:
     """Add the table's columns to `adata.obs`, matched by ID."""
     found = match(adata.obs_names, table.index)
-    if (found < 0).all():
+    if not mostly(found, len(table)):
         raise InputError(
-            f"None of the AnnData object's names ({some(adata.obs_names, 3)}) is in the result "
-            f"({some(table.index, 3)}). Annotate the data that the result came from."
+            f"Only {(found >= 0).sum():,} of the AnnData object's names"
+            f" ({some(adata.obs_names, 3)}) are in the result ({some(table.index, 3)}). Annotate"
+            " the data that the result came from."
         )
     for name, values in table.reset_index(drop=True).reindex(found).items():
         adata.obs["ecotyper_" + str(name).replace("/", "_")] = values.array

@@ -12,7 +12,7 @@ from ecotyper_dask.ecotypes.profiles import Profiles
 from ecotyper_dask.errors import InputError, some
 from ecotyper_dask.io import archive
 from ecotyper_dask.io.geometry import Geometry
-from ecotyper_dask.io.names import match
+from ecotyper_dask.io.names import match, mostly
 from ecotyper_dask.io.output import ANALYSES, RESULT
 from ecotyper_dask.io.readers import existing
 from ecotyper_dask.model.model import CellTypeModel, Model
@@ -67,8 +67,11 @@ def cell_states(run: Any, ids: pd.Index) -> pd.DataFrame:
             "--states: name a discovery or a recovery that has states of single cells."
         )
     table = result.assignments
-    if ((at := match(ids, table["ID"])) < 0).all():
-        raise InputError(f"--states: none of its cells ({some(table['ID'], 3)}) is among these.")
+    if not mostly(at := match(ids, table["ID"]), len(table)):
+        raise InputError(
+            f"--states: only {(at >= 0).sum():,} of its cells ({some(table['ID'], 3)}) are among"
+            " these. Name a run of the same cells."
+        )
     return table[["CellType", "State"]].reindex(at).set_axis(ids)
 
 

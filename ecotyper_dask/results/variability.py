@@ -59,7 +59,15 @@ class Variability(Findings):
         )
 
     def remarks(self) -> list[str]:
-        return [
+        options, calls = self.provenance["settings"], self.calls
+        variable = calls["Test"].isin(["HVG", "LVG"])
+        targets = np.where(variable, options["variable_efdr"], options["efdr"])
+        missed = [
+            f"{own.Groups}: the {own.Called:,} calls of {own.Test} have an EFDR of {own.EFDR:.0%},"
+            " as no cutoff meets the target."
+            for own in calls[calls["EFDR"] > targets + 0.025].itertuples()
+        ]
+        return missed + [
             f"{name}: the chains mixed for {own['Mixed'].sum():,} of {len(own):,} genes, with a"
             f" median effective sample size of {own['MuESS'].median():,.0f} for μ and"
             f" {own['DeltaESS'].median():,.0f} for δ."

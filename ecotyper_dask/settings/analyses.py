@@ -23,6 +23,7 @@ class Analysing(Drawing, Quiet):
     output: Path | None = like(
         Input, "output", text="Where to write. What is in RUN/analyses joins the run's report."
     )
+    threads: int | None = like(Computing, "threads")
     seed: int = like(Computing, "seed")
 
 

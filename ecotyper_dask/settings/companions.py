@@ -155,7 +155,7 @@ class Metagenes(GeneSets, CellTypeMap, GeneMap, Drawing, Streaming):
         ge=2,
         le=100,
     )
-    runs: int = option(100, "FastICA runs on each dataset.", metavar="N", ge=2, le=200)
+    restarts: int = option(100, "FastICA runs on each dataset.", metavar="N", ge=2, le=200)
     values: Annotated[list[Values], BeforeValidator(split)] = option(  # type: ignore[assignment]
         [],
         "The matrices' scale: one, or one for each. By default, read from their values.",
@@ -172,6 +172,7 @@ class Metagenes(GeneSets, CellTypeMap, GeneMap, Drawing, Streaming):
         ge=2,
     )
     columns: Columns = like(Associating, "columns")
+    sample: str | None = like(Cells, "sample")
     datasets: Any = option(
         None, "A table that describes the datasets, whose kinds are then counted.", metavar="PATH"
     )

@@ -138,6 +138,7 @@ class EcotypeDiscovery(Ecotypes, Cells, Quiet):
     jaccard_p: float = like(Ecotypes, "jaccard_p", default=1.0)
     columns: Columns = like(Analysis, "columns")
     figures: bool = like(Drawing, "figures")
+    threads: int | None = like(Computing, "threads")
     seed: int = like(Computing, "seed")
 
 

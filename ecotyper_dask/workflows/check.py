@@ -52,7 +52,7 @@ def _coverage(
         name: (match(own.genes, renamed) >= 0).mean() for name, own in model.cell_types.items()
     }
     if shares and max(shares.values()) < settings.min_genes:
-        log.info("%s", why_genes_differ(renamed, wanted))
+        log.warning("%s", why_genes_differ(renamed, wanted))
     types = (
         dict(zip(shares, shares, strict=True))
         if cells is None
@@ -126,6 +126,8 @@ def check(matrix: Any = None, annotation: Any = None, **options: Any) -> Checked
                 if column is None
                 else f"{len(labels.categories):,} in {column!r}; {labels.isna().sum():,} unlabelled"
             )
+        if types and not samples and not table.holds_only(types):
+            findings["Samples"] += "; a discovery needs one, so name it with --sample"
         cells = table.labels(types).value_counts() if types else None
         rows = {
             name: {

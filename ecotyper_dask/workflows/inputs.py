@@ -54,13 +54,22 @@ def describe_columns(run: Run, columns: pd.DataFrame, name: str) -> tuple[Annota
 
 
 def exclude_small_groups(
-    layout: Layout, groups: Rows, members: Iterable[Rows], least: int, scale_by: str | None
+    layout: Layout,
+    groups: Rows,
+    scale_by: str | None,
+    least: int = MIN_GROUP,
+    members: Iterable[Rows] | None = None,
 ) -> Layout:
-    """Leave out the columns of each cell type whose scaling group is too small to standardise."""
+    """Leave out the columns whose scaling group is too small to standardise.
+
+    `members` has each cell type's columns, unless all the columns count together.
+    """
+    if not scale_by:
+        return layout
     small = np.zeros(len(groups), bool)
-    for rows in members if scale_by else ():
+    for rows in [np.flatnonzero(usable(layout))] if members is None else members:
         small[rows] = np.bincount(groups[rows])[groups[rows]] < least
-    if scale_by and (small | ~usable(layout)).all():
+    if (small | ~usable(layout)).all():
         raise InputError(
             f"--scale-by: no group of {scale_by!r} has {least} {layout.noun} to standardise over."
             " Choose another column."
@@ -79,11 +88,10 @@ def describe_cells(
             f"{annotation.name}: {column!r} has {len(types.categories):,} labels, and 1 to "
             f"{MAX_CELL_TYPES:,} cell types are supported. Name the right column with --cell-type."
         )
-    # A table of clusters alone is of one sample, for all that is known.
-    needed = need_samples and (annotation.given or list(annotation.table)) != [column]
+    needed = need_samples and not annotation.holds_only(column)
     sample = (annotation.require if needed else annotation.find)("sample", settings.sample)
     if need_samples and sample is None:
-        log.info("There is no sample column, so there can be states and no ecotypes")
+        log.warning("There is no sample column, so there can be states and no ecotypes")
     return replace(
         layout,
         cell_types=types,
@@ -143,9 +151,11 @@ def find_scale(
         scale = replace(scale, base=log_base(stores[0].read(slice(0, min(len(totals), 100)))))
     log.info("Values are %s%s", scale, "" if run.settings.values else " (--values overrides this)")
     if facts.missing:
-        log.info("%s missing or infinite values count as their gene's mean", f"{facts.missing:,}")
+        log.warning(
+            "%s missing or infinite values count as their gene's mean", f"{facts.missing:,}"
+        )
     if facts.negative and scale.kind != "log":
-        log.info("%s negative values count as 0", f"{facts.negative:,}")
+        log.warning("%s negative values count as 0", f"{facts.negative:,}")
     run.record["values"] = "; ".join(
         dict.fromkeys([*filter(None, [run.record.get("values")]), str(scale)])
     )
@@ -156,7 +166,7 @@ def genes_of(store: Store, names: pd.Index | None = None) -> pd.Series:
     names = store.genes if names is None else names
     if names.has_duplicates:
         repeated = names[names.duplicated()].unique()
-        log.info(
+        log.warning(
             "%s genes are repeated, and the row with the highest total counts: %s",
             len(repeated),
             some(repeated),

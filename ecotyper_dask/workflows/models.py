@@ -56,6 +56,8 @@ def import_model(model: Any, **options: Any) -> Model:
     chosen = resolve(settings.Import, options | {"model": model})
     found = library.load_model(model)
     origin = str(Path(model).resolve()) if isinstance(model, str | os.PathLike) else None
+    if chosen.name not in (None, found.name):
+        library.refuse_published_name(str(chosen.name))
     # The same folder may hold another model by now, so only --replace replaces.
     library.check_name(chosen.name or found.name, None, overwrite=chosen.replace)
     return library.register(found, chosen.name or found.name, origin, overwrite=chosen.replace)

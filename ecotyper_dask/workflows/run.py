@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 from ecotyper_dask.engine import checkpoints
 from ecotyper_dask.engine.capacity import Capacity
 from ecotyper_dask.engine.cluster import Connection
-from ecotyper_dask.engine.progress import Progress, reporting
+from ecotyper_dask.engine.progress import Progress, keeping_warnings, reporting
 from ecotyper_dask.engine.tasks import Engine
 from ecotyper_dask.io import output
 from ecotyper_dask.io.config import INPUTS
@@ -71,6 +71,7 @@ class Run:
         settings: Any,
         connection: Connection,
         stack: ExitStack,
+        warnings: list[str],
         one_file: bool = False,
     ) -> None:
         self.settings, self._connection, self._stack = settings, connection, stack
@@ -83,6 +84,7 @@ class Run:
             "settings": _described(dict(settings)),
             "versions": _versions(),
             "inputs": {},
+            "warnings": warnings,
         }
         self._stores: dict[str, Store] = {}
         self._inputs = [getattr(settings, name, None) for name in INPUTS]
@@ -115,7 +117,13 @@ class Run:
 
     def within(self, name: str) -> "Run":
         """A run on the same cluster, with a record of its own and a folder within this one's."""
-        inner = Run(self.record["command"], self.settings, self._connection, self._stack)
+        inner = Run(
+            self.record["command"],
+            self.settings,
+            self._connection,
+            self._stack,
+            self.record["warnings"],
+        )
         inner.output = self.output and self.output / output.safe_name(name)
         inner._stores = self._stores
         return inner
@@ -175,7 +183,7 @@ class Run:
         def figures(stage: Path) -> None:
             if self.settings.figures:
                 log.info("Drawing the figures")
-                cores = Capacity.local(getattr(self.settings, "threads", None), None).cores
+                cores = Capacity.local(self.settings.threads, None).cores
                 write_figures_together(result, stage, self.folder.parent, cores)
 
         def report(stage: Path) -> None:
@@ -200,4 +208,5 @@ class Run:
 def start(command: str, settings: Any, client: Any, *, one_file: bool = False) -> Iterator[Run]:
     # Tasks are the unit of parallel work, so each gets one BLAS thread.
     with reporting(settings.quiet), threadpool_limits(1, "blas"), ExitStack() as stack:
-        yield Run(command, settings, Connection(settings, client, stack), stack, one_file)
+        warnings = stack.enter_context(keeping_warnings())
+        yield Run(command, settings, Connection(settings, client, stack), stack, warnings, one_file)

@@ -17,6 +17,9 @@ from ecotyper_dask.states.standardise import Floats, Moments, power_sums
 from ecotyper_dask.workflows.inputs import Matrix, Rows
 from ecotyper_dask.workflows.run import Run
 
+#: Dense values that a task holds at once while it looks at every gene.
+_DENSE_VALUES = 8_000_000
+
 
 @dataclass(frozen=True)
 class Span:
@@ -62,6 +65,11 @@ class Drawn:
             saved = checkpoints.load(piece, f"{self.number}.")
             blocks.append(Block(csr_from(saved), saved["totals"]))
         return Block.join(blocks)
+
+
+def gene_blocks(n_genes: int, n_columns: int) -> list[slice]:
+    step = max(_DENSE_VALUES // n_columns, 1)
+    return [slice(start, start + step) for start in range(0, n_genes, step)]
 
 
 def _drawn(span: Span) -> Arrays:

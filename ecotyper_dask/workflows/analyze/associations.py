@@ -28,7 +28,7 @@ def tested_columns(table: Annotation, wanted: Sequence[str]) -> pd.DataFrame:
         except InputError as error:
             if wanted:
                 raise
-            log.info("Left out a column. %s", error)
+            log.warning("Left out a column. %s", error)
     return pd.DataFrame(columns, table.table.index)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from ecotyper_dask import settings
+from ecotyper_dask.ecotypes.assignment import state_means
 from ecotyper_dask.errors import InputError, some
 from ecotyper_dask.io import clinical
 from ecotyper_dask.io.annotation import Annotation, id_column, load_table
@@ -138,8 +139,14 @@ def _of_samples(name: str, result: Result, annotation: Any) -> Cohort:
     if profiles is None:
         raise InputError(f"{name}: has no abundances by sample, as {ecotypes.note}.")
     states = profiles.abundance.set_axis(profiles.abundance.index.map("_".join)).T
-    features = states.join(ecotypes.abundance.loc[:, ecotypes.abundance.sum() > 0].T)
-    labels = {"Ecotype": ecotypes.table["Ecotype"]}
+    shares, labels = ecotypes.abundance, {"Ecotype": ecotypes.table["Ecotype"]}
+    means = state_means(profiles.abundance, result.model.members).reindex_like(shares)
+    if len(shares) == 1:  # A lone ecotype's share is 1 in every sample.
+        shares = means
+        labels["Ecotype"] = labels["Ecotype"].fillna("None").where(means.notna().any())
+    else:  # The tables have 0 for what was not measured.
+        shares = shares.where(means.notna() & (shares.sum() > 0))
+    features = states.join(shares.T)
     for cell_type, top in profiles.first.groupby(level="CellType", sort=False):
         labels[cell_type] = top.droplevel("CellType").idxmax().where(top.any())
     samples = features.index
@@ -150,6 +157,10 @@ def _of_samples(name: str, result: Result, annotation: Any) -> Cohort:
 
 def _of_slides(slides: Mapping[str, Any], annotation: Any) -> Cohort:
     """Each slide's share of spots in each state, and its mean abundance of each ecotype."""
+    log.warning(
+        "Genes are standardised within each slide, which removes most differences between slides."
+        " To compare them, sum each slide's spots and use `recover bulk`"
+    )
     rows = {}
     for name, own in slides.items():
         states, ecotypes = (
@@ -179,5 +190,5 @@ def cohorts_of(work: Analysing) -> dict[str, Cohort]:
         cohorts[name] = cohort.where(options.where)
     ids = pd.Index([sample for own in cohorts.values() for sample in own.features.index])
     if ids.has_duplicates:
-        log.info("Cohorts count as independent, but share IDs: %s", some(ids[ids.duplicated()]))
+        log.warning("Cohorts count as independent, but share IDs: %s", some(ids[ids.duplicated()]))
     return cohorts

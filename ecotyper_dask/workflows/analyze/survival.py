@@ -12,6 +12,7 @@ from ecotyper_dask.errors import InputError, some
 from ecotyper_dask.io import clinical
 from ecotyper_dask.io.annotation import Annotation, has_role
 from ecotyper_dask.io.config import resolve
+from ecotyper_dask.io.names import plain_spelling
 from ecotyper_dask.options import takes
 from ecotyper_dask.results import Survival
 from ecotyper_dask.statistics import benjamini_hochberg
@@ -26,11 +27,18 @@ def _endpoint(table: Annotation, options: settings.SurvivalAnalysis) -> tuple[li
     """The columns of times and of events. Only those of overall survival are found by name."""
     times = [table.column(own, "--time") for own in options.time] or [table.require("time", None)]
     event = table.require("event", options.event)
-    named = [(times[0], "time")] * bool(options.time) + [(event, "event")] * bool(options.event)
-    if len(named) == 1 and not has_role(*named[0]):
+    if options.time and options.event:
+        return times, event
+    # A plain `time` belongs with a plain `status`, if there is one, and not with `vital_status`.
+    plain = [
+        [own for own in table.table if plain_spelling(own) in names]
+        for names in (("time",), ("event", "statu"))
+    ]
+    mixed = all(plain) and (times[0] in plain[0]) != (event in plain[1])
+    if mixed or not (has_role(times[0], "time") and has_role(event, "event")):
         raise InputError(
-            f"{named[0][0]!r} may be of another endpoint than the column found by name. Give both"
-            " --time and --event."
+            f"{times[0]!r} and {event!r} may be of different endpoints. Give both --time and"
+            " --event."
         )
     return times, event
 
@@ -72,7 +80,9 @@ def _outcomes(
     )
     known = pd.concat([time, event, covariates, strata], axis=1).notna().all(axis=1)
     if not known.all():
-        log.info("Left out %s samples with a missing value: %s", (~known).sum(), some(ids[~known]))
+        log.warning(
+            "Left out %s samples with a missing value: %s", (~known).sum(), some(ids[~known])
+        )
     for name, own in covariates.items():
         log.info(
             "%s counts as %s", name, "a number" if own.dtype == float else f"{own.nunique()} groups"

@@ -14,6 +14,7 @@ from ecotyper_dask.engine import checkpoints
 from ecotyper_dask.engine.checkpoints import Arrays
 from ecotyper_dask.errors import InputError
 from ecotyper_dask.io.source import Source
+from ecotyper_dask.io.store import Store
 from ecotyper_dask.io.values import Scale
 from ecotyper_dask.reduction import variable_genes
 from ecotyper_dask.states.draw import random_draw
@@ -66,6 +67,12 @@ def _scores(block: Callable[[], Floats], axes: Any) -> Doubles:
     return np.asarray(axes.scores(block()))
 
 
+def _is_fpkm(store: Store) -> bool:
+    """Estimated counts are deep and fractional too, but many of them are whole numbers."""
+    values = store.read(slice(0, min(len(store.totals), 50))).values.data
+    return bool(np.median(store.totals) >= 1e5 and np.mean(values[values > 0] % 1 == 0) < 0.2)
+
+
 @dataclass(frozen=True)
 class Cells:
     run: Run
@@ -78,17 +85,23 @@ class Cells:
     def read(cls, run: Run, source: Source, *, as_given: bool = False) -> "Cells":
         """`as_given` keeps FPKM and the like from being scaled, however their totals differ."""
         data = inputs.read_matrix(run, source, np.zeros(len(source.columns), np.intp), cells=True)
-        deep = not data.store.facts.integers and np.median(data.store.totals) >= 1e5
-        if as_given and deep and data.scale.kind == "counts" and run.settings.values is None:
+        if (
+            as_given
+            and data.scale.kind == "counts"
+            and run.settings.values is None
+            and _is_fpkm(data.store)
+        ):
             data, run.record["values"] = replace(data, scale=Scale("linear")), str(Scale("linear"))
             log.info("This method takes such values as %s", data.scale)
+        if data.store.facts.missing:
+            log.warning("In markers, and in every method but graph, missing values count as 0")
         rows = np.flatnonzero(np.diff(data.store.offsets) * data.store.totals != 0)
         if len(rows) < MIN_CELLS:
             raise InputError(
                 f"{source.name}: has {len(rows)} cells with counts, and {MIN_CELLS} are needed."
             )
         if left_out := len(source.columns) - len(rows):
-            log.info("Left out %s cells with no counts", f"{left_out:,}")
+            log.warning("Left out %s cells with no counts", f"{left_out:,}")
         size = int(np.clip(_BLOCK_VALUES // np.diff(data.store.offsets).mean(), 50, _BLOCK))
         return cls(
             run.with_settings(chunk_size=size), source.name, data, rows, source.columns.index

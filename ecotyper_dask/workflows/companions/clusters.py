@@ -25,10 +25,9 @@ from ecotyper_dask.statistics import Doubles
 from ecotyper_dask.workflows.companions import partitions
 from ecotyper_dask.workflows.companions.cells import Cells, Components, log_values
 from ecotyper_dask.workflows.companions.partitions import Partition
-from ecotyper_dask.workflows.discover.preparation import gene_blocks
 from ecotyper_dask.workflows.inputs import Rows
 from ecotyper_dask.workflows.run import start
-from ecotyper_dask.workflows.streaming import Drawn, Span, gather
+from ecotyper_dask.workflows.streaming import Drawn, Span, gather, gene_blocks
 
 log = logging.getLogger(__name__)
 

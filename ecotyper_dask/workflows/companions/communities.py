@@ -15,6 +15,8 @@ from ecotyper_dask.io.names import match
 #: and the group with no name is like any.
 Datasets = Mapping[str, list[tuple[str, pd.DataFrame]]]
 _KEYS = ["Dataset", "Component"]
+#: Two matrices are compared if they share so many genes, or half of those of the smaller.
+_SHARED_GENES = 300
 
 
 def _one_spelling(datasets: Datasets) -> pd.DataFrame:
@@ -38,7 +40,11 @@ def _best_hits(datasets: Datasets, *, signed: bool) -> pd.DataFrame:
             for j, y in datasets[b]
             if i == j or not (i and j)
         ]
-        if tables := [own for own in tables if len(own)]:
+        # Human and mouse symbols share a few dozen names, over which noise correlates well.
+        least = (
+            0 if signed else min(_SHARED_GENES, *(len(datasets[own][0][1]) / 2 for own in (a, b)))
+        )
+        if tables := [own for own in tables if len(own) and own["Genes"].iloc[0] >= least]:
             pairs = pd.concat(tables, ignore_index=True)
             parts.append(
                 pairs[matching.best_hits(pairs, signed=signed)].assign(Dataset=a, OtherDataset=b)
@@ -47,7 +53,7 @@ def _best_hits(datasets: Datasets, *, signed: bool) -> pd.DataFrame:
         name for name in datasets if not any(name in own.iloc[:1, -2:].to_numpy() for own in parts)
     ]:
         raise InputError(
-            f"{some(lone)} share under {matching.MIN_SHARED_GENES} genes with any other dataset."
+            f"{some(lone)} share too few genes with any other dataset."
             " Give their genes the same kind of names, with --gene-map, or pair cell types with"
             " --cell-type-map."
         )

@@ -119,11 +119,12 @@ def decompose(run: Run, name: str, source: Source) -> Decomposition:
     log.info("%s: %s components of %s genes in %s samples", name, k, *(f"{n:,}" for n in x.shape))
     scores, rng = _scores(x, max([k, *sizes])), generator(options.seed, "bootstrap")
     draws = (
-        rng.integers(x.shape[1], size=x.shape[1]) for _ in range(options.runs * options.bootstrap)
+        rng.integers(x.shape[1], size=x.shape[1])
+        for _ in range(options.restarts * options.bootstrap)
     )
     bases = [stabilised.whitened(_scores(x[:, own], k)) for own in draws]
     metagenes, found, similarity = _stable(
-        run, bases or [stabilised.whitened(scores[:, :k])], options.runs
+        run, bases or [stabilised.whitened(scores[:, :k])], options.restarts
     )
 
     names, shown = pd.Index([f"IC{i + 1}" for i in range(k)]), slice(k * _MAPPED_RUNS)

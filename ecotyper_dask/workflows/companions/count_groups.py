@@ -102,7 +102,11 @@ def _pairs(names: list[str], family: pd.Series, reference: str | None) -> list[t
         raise InputError(
             f"--reference: there is no group {reference!r}. {nearest(reference, names)}"
         )
-    return [(name, reference) for name in names if name != reference]
+    return [
+        (name, reference)
+        for name in names
+        if name != reference and family[name] == family[reference]
+    ]
 
 
 def read_groups(run: Run) -> CountGroups:
@@ -126,7 +130,7 @@ def read_groups(run: Run) -> CountGroups:
             f" {MAX_GROUPS} are supported. Choose them with --groups and --where."
         )
     if len(names) < len(sizes):
-        log.info(
+        log.warning(
             "Left out the groups under %s cells: %s", MIN_CELLS, some(sizes.index.difference(names))
         )
     pairs = _pairs(names, family.groupby(labels).first(), options.reference)

@@ -1,5 +1,6 @@
 """The embedding settings that misplace the fewest cells, and each cell's verdict."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ from ecotyper_dask.statistics import Doubles
 from ecotyper_dask.workflows.companions.cells import MIN_CELLS, Cells, Components
 from ecotyper_dask.workflows.run import Run, start
 
+log = logging.getLogger(__name__)
+
 _PERPLEXITIES = [*range(20, 411, 30), *range(450, 801, 50)]
 _NEIGHBOURS, _MIN_DISTS = [5, 20, 30, 40, 50], [0.1, 0.4]
 _NEIGHBOUR_BYTES = 100
@@ -30,8 +33,8 @@ _NEIGHBOUR_BYTES = 100
 _TASK_VALUES = 50_000_000
 
 
-def _grid(options: settings.Embedding, cells: int, memory: float) -> pd.DataFrame:
-    """A row for each setting that so many cells, and a task's memory, allow."""
+def _grid(options: settings.Embedding, cells: int) -> pd.DataFrame:
+    """A row for each setting that so many cells allow."""
     if options.perplexity if options.method == "umap" else options.neighbours or options.min_dist:
         raise InputError(
             "--perplexity is for --method tsne, and --neighbours and --min-dist for umap."
@@ -39,10 +42,7 @@ def _grid(options: settings.Embedding, cells: int, memory: float) -> pd.DataFram
     asked: Any
     if options.method == "tsne":
         grid = pd.DataFrame({"Perplexity": options.perplexity or _PERPLEXITIES})
-        asked, allowed = (
-            options.perplexity,
-            3 * grid["Perplexity"] < min(cells, memory / cells / _NEIGHBOUR_BYTES),
-        )
+        asked, allowed = options.perplexity, 3 * grid["Perplexity"] < cells
     else:
         sides = [options.min_dist or _MIN_DISTS, options.neighbours or _NEIGHBOURS]
         grid = (
@@ -52,8 +52,7 @@ def _grid(options: settings.Embedding, cells: int, memory: float) -> pd.DataFram
     if not allowed.any() or (asked and not allowed.all()):
         flag = "--" + grid.columns[0].lower()
         raise InputError(
-            f"{flag}: {grid[~allowed].iloc[0, 0]:g} is too high for {cells:,} cells, or for the"
-            " memory. Lower it."
+            f"{flag}: {grid[~allowed].iloc[0, 0]:g} is too high for {cells:,} cells. Lower it."
         )
     if options.embedding is not None and len(grid) > 1:
         raise InputError(
@@ -61,6 +60,16 @@ def _grid(options: settings.Embedding, cells: int, memory: float) -> pd.DataFram
             " and its --perplexity or its --neighbours and --min-dist."
         )
     return grid[allowed].drop_duplicates(ignore_index=True)
+
+
+def _check_memory(grid: pd.DataFrame, cells: int, task_bytes: float) -> None:
+    """t-SNE holds three neighbours of each cell for each unit of perplexity."""
+    most = int(task_bytes / (3 * cells * _NEIGHBOUR_BYTES))
+    if "Perplexity" in grid and grid["Perplexity"].max() > most:
+        raise InputError(
+            f"With {cells:,} cells, a core's share of the memory allows a perplexity of {most}, and"
+            f" not {grid['Perplexity'].max():g}. Name lower ones with --perplexity, or lower -t."
+        )
 
 
 def _embedded(shared: Path, method: str, setting: list[float], seed: int) -> Arrays:
@@ -100,10 +109,17 @@ def embed(matrix: Any = None, *, client: Any = None, **options: Any) -> Embeddin
                 f"There are {len(ids):,} cells, and scDEED takes {MIN_CELLS} to"
                 f" {scores.MAX_CELLS:,}, as its time grows with their square. Embed a subset."
             )
-        grid, theirs = _grid(chosen, len(ids), run.capacity.task_bytes), None
+        grid, theirs = _grid(chosen, len(ids)), None
+        _check_memory(grid, len(ids), run.capacity.task_bytes)
         states = None if chosen.states is None else cell_states(chosen.states, ids)
         if chosen.embedding is not None:
             theirs = read_coordinates(chosen.embedding, "--embedding", source, ids, flat=True)
+            if given is None:
+                log.warning(
+                    "The embedding is judged against %s uncorrected principal components. If it was"
+                    " made from other coordinates, give those with --space",
+                    chosen.components,
+                )
         if given is not None:
             used, real = ids, given.to_numpy()
             null = generator(chosen.seed, "null").permuted(real, axis=0)

@@ -52,29 +52,43 @@ def _enriched(
     try:
         return enrich(run, sets, every)
     except InputError as error:  # The communities stand without it.
-        log.info("There is no enrichment. %s", error)
+        log.warning("There is no enrichment. %s", error)
         return None
 
 
 def _annotations(
     sources: Mapping[str, Source], options: settings.Metagenes
-) -> dict[str, pd.DataFrame]:
-    """The columns to test, for the datasets that have them."""
+) -> dict[str, tuple[pd.DataFrame, pd.Series]]:
+    """The columns to test, and each row's sample, for the datasets that have such columns."""
     found, faults = {}, []
     for (name, source), table in zip(
         sources.items(), one_for_each(options.annotation, sources, "annotations"), strict=True
     ):
         try:
             if table is not None or options.columns:
-                found[name] = tested_columns(
-                    Annotation.of(source.columns, source.name, table), options.columns
+                own = Annotation.of(source.columns, source.name, table)
+                sample, ids = own.find("sample", options.sample), own.table.index
+                found[name] = (
+                    tested_columns(own, options.columns),
+                    pd.Series(own.labels(sample) if sample else ids, ids, object),
                 )
         except InputError as error:
-            log.info("%s has no associations. %s", name, error)
+            log.warning("%s has no associations. %s", name, error)
             faults.append(error)
     if faults and not found:
         raise faults[0]
     return found
+
+
+def _associations(scores: pd.DataFrame, columns: pd.DataFrame, samples: pd.Series) -> pd.DataFrame:
+    """What describes whole samples is tested on their means: cells are not replicates."""
+    grouped = columns.groupby(samples)
+    whole = columns.columns[grouped.nunique().max() <= 1]
+    tests = [
+        association.associate(scores.groupby(samples).mean(), grouped.first()[whole]),
+        association.associate(scores, columns.drop(columns=whole)),
+    ]
+    return pd.concat([own for own in tests if len(own)] or tests[:1], ignore_index=True)
 
 
 def _stacked(parts: Mapping[str, pd.DataFrame | None]) -> pd.DataFrame | None:
@@ -106,10 +120,7 @@ def _of_matrices(run: Run, matrices: Mapping[str, Any], least: int) -> dict[str,
     )
     tables["communities"]["Stability"] = np.concatenate([own.stability for own in found.values()])
     tests = _stacked(
-        {
-            name: association.associate(found[name].metasamples, own)
-            for name, own in annotations.items()
-        }
+        {name: _associations(found[name].metasamples, *own) for name, own in annotations.items()}
     )
     if tests is not None:
         tests = tests.rename(columns={"Feature": "Component"}).assign(
@@ -146,7 +157,7 @@ def _of_models(run: Run, models: Mapping[str, Any], least: int) -> dict[str, Any
             datasets.setdefault(name, []).append((group, own.changes.add_prefix(f"{cell_type}_")))
     groups = pd.Series([group for own in datasets.values() for group in dict(own)])
     if groups.all() and len(alone := groups[~groups.duplicated(keep=False)]):
-        log.info(
+        log.warning(
             "Only one model has the cell types %s; --cell-type-map pairs them", some(alone, 30)
         )
     return find_communities(datasets, least, signed=True)

@@ -1,43 +1,28 @@
 """The three steps of deconvolution as commands of their own."""
 
-from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from ecotyper_dask import settings
 from ecotyper_dask.errors import InputError
 from ecotyper_dask.io.config import resolve
-from ecotyper_dask.io.fractions import read_fractions
 from ecotyper_dask.io.readers import open_matrix
-from ecotyper_dask.io.source import Source
 from ecotyper_dask.options import takes
 from ecotyper_dask.report.tables import write_purification
 from ecotyper_dask.results import Layout, Purification
 from ecotyper_dask.states.draw import random_draw
 from ecotyper_dask.workflows import inputs
 from ecotyper_dask.workflows.deconvolve import cell_signature
-from ecotyper_dask.workflows.deconvolve.containers import Containers
+from ecotyper_dask.workflows.deconvolve.bulk import Bulk
 from ecotyper_dask.workflows.deconvolve.fractions import Regression, estimate_fractions
-from ecotyper_dask.workflows.deconvolve.mixtures import Mixtures
-from ecotyper_dask.workflows.deconvolve.profiles import check_samples, purify_profiles
-from ecotyper_dask.workflows.deconvolve.references import Reference, Tier, open_reference
-from ecotyper_dask.workflows.run import Run, start
+from ecotyper_dask.workflows.deconvolve.mixtures import read_mixtures
+from ecotyper_dask.workflows.deconvolve.references import Tier, open_reference
+from ecotyper_dask.workflows.run import start
 from ecotyper_dask.workflows.streaming import gather
 
 #: The cells of each type in a signature: the fewest, and the most that are drawn.
 _CELLS = (10, 2500)
-
-
-def _read_mixtures(
-    run: Run, source: Source, wanted: Iterable[str], *, spots: bool = False, whole: bool = False
-) -> Mixtures:
-    groups = np.zeros(len(source.columns), np.intp)
-    data = inputs.read_matrix(run, source, groups, cells=spots, wanted=wanted, whole=whole)
-    rows = np.flatnonzero(data.store.totals != 0)
-    return Mixtures(run, source.name, data, rows, source.columns.index[rows])
 
 
 @takes(settings.FractionEstimate)
@@ -58,7 +43,7 @@ def deconvolve_fractions(
             open_reference(run, spots=chosen.spots),
         )
         assert reference is not None
-        mixtures = _read_mixtures(run, source, reference.genes, spots=chosen.spots)
+        mixtures = read_mixtures(run, source, reference.genes, spots=chosen.spots)
         table = estimate_fractions(mixtures, reference, chosen.permutations)
         return run.publish_table(table.reindex(source.columns.index).rename_axis("Mixture"))
 
@@ -99,44 +84,12 @@ def deconvolve_signature(
         if bulk is not None:
             inner = run.with_settings(values=None)
             regression = Regression(
-                _read_mixtures(inner, bulk, found.index), Tier("the signature", found, "S")
+                read_mixtures(inner, bulk, found.index), Tier("the signature", found, "S")
             )
             regression.correct()
             genes = regression.signature.index
             found = pd.DataFrame(regression.arrays["signature"], genes, found.columns)
         return run.publish_table(found.rename_axis("Gene"))
-
-
-class Bulk:
-    """Bulk samples and the source of their fractions, checked and not yet read."""
-
-    def __init__(self, run: Run, options: settings.Purifying) -> None:
-        self.run, self.source = run, open_matrix(options.matrix, options)
-        self.reference: Reference | None = open_reference(run)
-        self.containers = Containers.asked_for(run, "hires")
-        if self.reference is None:
-            run.note_input("fractions", options.fractions)
-            self.given = read_fractions(options.fractions, self.source.columns.index)
-        self.cell_types = self.reference.cell_types if self.reference else list(self.given)
-        check_samples(self.source.name, len(self.source.columns), len(self.cell_types))
-
-    def purify(self, layout: Layout) -> tuple[Purification, Layout]:
-        """Also says which samples were left out."""
-        wanted = self.reference.genes if self.reference else ()
-        mixtures = _read_mixtures(self.run, self.source, wanted, whole=True)
-        table = estimate_fractions(mixtures, self.reference) if self.reference else self.given
-        table = table.reindex(layout.annotation.index)
-        layout = inputs.exclude(layout, mixtures.data.store.totals == 0, "no counts")
-        layout = inputs.exclude(
-            layout, ~(table.sum(axis=1, skipna=False) > 0).to_numpy(), "no fractions"
-        )
-        rows = np.flatnonzero(inputs.usable(layout))
-        check_samples(self.source.name, len(rows), table.shape[1])
-        mixtures, table = replace(mixtures, rows=rows, ids=table.index[rows]), table.iloc[rows]
-        self.run.record["purification"] = "CIBERSORTx HiRes" if self.containers else "built in"
-        if self.containers:
-            return Purification(self.containers.profiles(mixtures.table(), table), table), layout
-        return purify_profiles(mixtures, table), layout
 
 
 @takes(settings.PurifyingAlone)

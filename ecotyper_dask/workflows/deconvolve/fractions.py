@@ -153,7 +153,7 @@ def estimate_fractions(
     shares = [own.drop(columns=FIT_COLUMNS) for own in found]
     table = tiers.combine(reference.scheme, *shares) if reference.scheme else shares[0]
     if len(lost := table.index[table.isna().any(axis=1)]):
-        log.info("No cell type fits %s of the mixtures: %s", f"{len(lost):,}", some(lost))
+        log.warning("No cell type fits %s of the mixtures: %s", f"{len(lost):,}", some(lost))
     for tier, own in zip(reference.tiers, found, strict=True) if permutations is not None else ():
         table = table.join(own[FIT_COLUMNS].add_prefix(f"{tier.name} " if reference.scheme else ""))
     return table

@@ -1,15 +1,20 @@
 """Bulk samples or spots on a linear scale, as deconvolution needs them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from ecotyper_dask.errors import InputError
+from ecotyper_dask.io.source import Source
 from ecotyper_dask.states.standardise import Floats
-from ecotyper_dask.workflows.inputs import Matrix, Rows
+from ecotyper_dask.workflows.inputs import Matrix, Rows, read_matrix
 from ecotyper_dask.workflows.run import Run
 from ecotyper_dask.workflows.streaming import Span, gene_moments, spans
+
+#: Some gene passes 2^12.5 in any TPM or array, and hardly any passes e^12.5.
+_LEAST_LOG2_MAXIMUM = 12.5
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class Mixtures:
     data: Matrix
     rows: Rows  #: the usable columns of the store
     ids: pd.Index
+    spots: bool = False
 
     def __post_init__(self) -> None:
         store = self.data.store
@@ -44,6 +50,13 @@ class Mixtures:
             raise InputError(
                 f"{self.name}: holds log ratios or standardised values, which no longer say how"
                 " much of a gene there is. Deconvolution needs counts, TPM or intensities."
+            )
+        guessed = self.data.scale.kind == "log" and self.run.settings.values is None
+        if guessed and not self.spots and store.facts.maximum < _LEAST_LOG2_MAXIMUM:
+            raise InputError(
+                f"{self.name}: its largest value, {store.facts.maximum:.3g}, is low for log2 of"
+                " expression, and fits ln, log10 or ratios. Give the unlogged values or, if these"
+                " are log2, --values log."
             )
 
     def pieces(self, genes: Rows) -> list[Piece]:
@@ -59,3 +72,12 @@ class Mixtures:
         """All genes × columns, in memory."""
         values = np.concatenate([own.read() for own in self.pieces(self.data.genes.to_numpy())])
         return pd.DataFrame(values.T, self.data.genes.index, self.ids)
+
+
+def read_mixtures(
+    run: Run, source: Source, wanted: Iterable[str], *, spots: bool = False, whole: bool = False
+) -> Mixtures:
+    groups = np.zeros(len(source.columns), np.intp)
+    data = read_matrix(run, source, groups, cells=spots, wanted=wanted, whole=whole)
+    rows = np.flatnonzero(data.store.totals != 0)
+    return Mixtures(run, source.name, data, rows, source.columns.index[rows], spots)

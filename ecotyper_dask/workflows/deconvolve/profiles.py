@@ -118,7 +118,9 @@ def _whole_tissue(name: str, given: Doubles) -> Doubles:
         and rest.mean() > 0.05 * sums.mean()
         and sums.std() > 0.01 * sums.mean()
     ):
-        log.info("The fractions leave some of the tissue over, which counts as another cell type")
+        log.warning(
+            "The fractions leave some of the tissue over, which counts as another cell type"
+        )
         given = np.column_stack([given, rest])
     if given.shape[1] < 2:
         raise InputError(f"{name}: purification needs the fractions of two cell types or more.")

@@ -80,11 +80,10 @@ def _named(given: Any) -> tuple[str, pd.DataFrame | str, bool]:
     if is_path and not (Path(given).expanduser().exists() or given in names):
         raise InputError(f"--signature: there is no {str(given)!r}. {nearest(str(given), names)}")
     model = library.load_model(given)
-    return (
-        f"the signature of {model.name}",
-        _of_model(model),
-        model.provenance.get("command") == "discover scrna",
-    )
+    # A bulk discovery keeps the signature as it was before S-mode adjusted it.
+    corrections = model.provenance.get("fractions", {}).get("batch correction", {})
+    of_cells = model.provenance.get("command") == "discover scrna" or "S" in corrections.values()
+    return f"the signature of {model.name}", _of_model(model), of_cells
 
 
 def open_reference(
@@ -95,7 +94,11 @@ def open_reference(
     fractions = getattr(options, "fractions", None)
     if isinstance(fractions, list | tuple):  # One for each slide.
         fractions = next(filter(is_table, fractions), fractions[0] if fractions else None)
-    if options.signature is not None and is_table(fractions):
+    if (
+        options.signature is not None
+        and fractions is not None
+        and not _is(fractions, [OF_THE_MODEL])
+    ):
         raise InputError(
             "--fractions and --signature both say where fractions come from. Give one."
         )

@@ -4,7 +4,6 @@ from functools import reduce
 from operator import add
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from ecotyper_dask.io.config import resolve
@@ -16,7 +15,7 @@ from ecotyper_dask.results import Discovery
 from ecotyper_dask.settings import BulkDiscovery
 from ecotyper_dask.states.genes import MIN_GENES
 from ecotyper_dask.workflows import inputs
-from ecotyper_dask.workflows.deconvolve.commands import Bulk
+from ecotyper_dask.workflows.deconvolve.bulk import Bulk
 from ecotyper_dask.workflows.discover.presorted import discover_in_profiles
 from ecotyper_dask.workflows.discover.search import Search
 from ecotyper_dask.workflows.inputs import Matrix
@@ -36,15 +35,9 @@ def discover_bulk(
     with start("discover bulk", settings, client) as run:
         search, bulk = Search(run, settings), Bulk(run, settings)
         samples = bulk.source.columns
-        search.check_ranks(dict.fromkeys(bulk.cell_types, len(samples)))
-        search.check_needs(
-            {name: search.need(name, len(samples), correlated=False) for name in bulk.cell_types}
-        )
+        search.check_profiles(dict.fromkeys(bulk.cell_types, len(samples)))
         _, layout, groups = inputs.describe_columns(run, samples, bulk.source.name)
-        every = [np.flatnonzero(inputs.usable(layout))]
-        layout = inputs.exclude_small_groups(
-            layout, groups, every, inputs.MIN_GROUP, settings.scale_by
-        )
+        layout = inputs.exclude_small_groups(layout, groups, settings.scale_by)
         search.purification, layout = bulk.purify(layout)
         # A model names the published signatures, and holds no copy of them.
         if bulk.reference and bulk.reference.tiers[0].name not in signatures.NAMES:

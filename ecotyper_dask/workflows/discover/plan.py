@@ -15,7 +15,7 @@ from ecotyper_dask.nmf.solver import Restart
 from ecotyper_dask.options import takes
 from ecotyper_dask.states.markers import TOP_MARKERS
 from ecotyper_dask.states.rank import ranks_to_fit
-from ecotyper_dask.workflows.deconvolve.commands import Bulk
+from ecotyper_dask.workflows.deconvolve.bulk import Bulk
 from ecotyper_dask.workflows.discover import fits, scrna
 from ecotyper_dask.workflows.discover.needs import check_memory, fit_bytes, size_text
 from ecotyper_dask.workflows.discover.search import Search

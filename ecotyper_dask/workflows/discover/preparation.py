@@ -19,12 +19,10 @@ from ecotyper_dask.states.standardise import Floats, Moments, power_sums
 from ecotyper_dask.workflows.discover.needs import Need, check_memory
 from ecotyper_dask.workflows.inputs import Matrix, Rows
 from ecotyper_dask.workflows.run import Run
-from ecotyper_dask.workflows.streaming import Drawn, gather
+from ecotyper_dask.workflows.streaming import Drawn, gather, gene_blocks
 
 log = logging.getLogger(__name__)
 
-#: Dense values that a task holds at once while it looks at every gene.
-_DENSE_VALUES = 8_000_000
 Columns = Mapping[str, tuple[Matrix, Rows]]
 
 
@@ -45,11 +43,6 @@ class Prepared:
 
 def standardised(path: Path) -> Floats:
     return checkpoints.load(path, "z")[""]
-
-
-def gene_blocks(n_genes: int, n_columns: int) -> list[slice]:
-    step = max(_DENSE_VALUES // n_columns, 1)
-    return [slice(start, start + step) for start in range(0, n_genes, step)]
 
 
 def _compared(tested: list[Drawn], genes: list[Rows]) -> Arrays:

@@ -47,19 +47,10 @@ def discover_presorted(
             name: open_matrix(own, settings)
             for name, own in sorted(matrices_in(settings.matrix).items())
         }
-        search.check_ranks({name: len(source.columns) for name, source in sources.items()})
-        search.check_needs(
-            {
-                name: search.need(name, len(own.columns), correlated=False)
-                for name, own in sources.items()
-            }
-        )
+        search.check_profiles({name: len(source.columns) for name, source in sources.items()})
         samples, places = _align_samples(sources)
         _, layout, groups = inputs.describe_columns(run, samples, "The matrices")
-        every = [np.flatnonzero(inputs.usable(layout))]
-        layout = inputs.exclude_small_groups(
-            layout, groups, every, inputs.MIN_GROUP, settings.scale_by
-        )
+        layout = inputs.exclude_small_groups(layout, groups, settings.scale_by)
         stores = {name: run.store(source, f"matrix of {name}") for name, source in sources.items()}
         _check_one_scale(sources, stores, settings)
         scale = inputs.find_scale(

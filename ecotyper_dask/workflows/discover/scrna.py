@@ -77,7 +77,7 @@ def discover_scrna(
         return search.finish(layout, fitted, states)
 
 
-class Cells(NamedTuple):
+class CheckedCells(NamedTuple):
     """An input that has been checked, and not yet read."""
 
     source: Source
@@ -86,19 +86,21 @@ class Cells(NamedTuple):
     drawn_sizes: dict[str, int]
 
 
-def open_cells(search: Search, settings: ScrnaDiscovery) -> Cells:
+def open_cells(search: Search, settings: ScrnaDiscovery) -> CheckedCells:
     source = open_matrix(settings.matrix, settings)
     annotation, layout, groups = inputs.describe_columns(search.run, source.columns, source.name)
     layout = inputs.describe_cells(annotation, layout, settings, need_samples=True)
     layout = inputs.exclude_small_groups(
-        layout, groups, inputs.cells_by_type(layout).values(), inputs.MIN_GROUP, settings.scale_by
+        layout, groups, settings.scale_by, members=inputs.cells_by_type(layout).values()
     )
     sizes = {
         name: min(len(rows), settings.max_cells)
         for name, rows in inputs.cells_by_type(layout).items()
     }
     search.check_ranks(sizes)
-    return Cells(source, layout, groups, {name: n for name, n in sizes.items() if n >= MIN_CELLS})
+    return CheckedCells(
+        source, layout, groups, {name: n for name, n in sizes.items() if n >= MIN_CELLS}
+    )
 
 
 def _read_cells(search: Search, settings: ScrnaDiscovery) -> tuple[Matrix, Layout]:

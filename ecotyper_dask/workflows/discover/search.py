@@ -13,7 +13,7 @@ from ecotyper_dask.engine import checkpoints
 from ecotyper_dask.engine.checkpoints import Arrays
 from ecotyper_dask.errors import InputError, nearest
 from ecotyper_dask.io.names import match, plain_spelling
-from ecotyper_dask.model import library, published
+from ecotyper_dask.model import library
 from ecotyper_dask.model.model import CellTypeModel, Model, posneg_names
 from ecotyper_dask.nmf.projection import project
 from ecotyper_dask.results import Layout, States
@@ -83,11 +83,8 @@ class Search:
     purification: results.Purification | None = None
 
     def __post_init__(self) -> None:
-        if self.settings.name in published.NAMES:
-            raise InputError(
-                f"{self.settings.name!r} is the name of a published model. Choose another --name."
-            )
         if self.settings.name:
+            library.refuse_published_name(self.settings.name)
             library.check_name(self.settings.name, self._origin, overwrite=self.settings.replace)
 
     @property
@@ -121,6 +118,11 @@ class Search:
         for name, need in needs.items():
             check_memory(name, need, self.run.capacity)
             check_time(name, need, self.run.capacity)
+
+    def check_profiles(self, sizes: Mapping[str, int]) -> None:
+        """Refuse early what cannot be fitted, for cell types with so many samples each."""
+        self.check_ranks(sizes)
+        self.check_needs({name: self.need(name, n, correlated=False) for name, n in sizes.items()})
 
     def with_structure(
         self, prepared: Mapping[str, Prepared], *, by_depth: bool
@@ -236,7 +238,8 @@ class Search:
                 self.settings.name or "Discovery",
                 models,
                 communities.candidates,
-                self.run.record,
+                # Models are shared, and warnings name samples.
+                self.run.record | {"warnings": []},
                 self.signature,
             ),
             layout,
@@ -251,10 +254,12 @@ class Search:
             self.purification,
             fractions=None if self.purification is None else self.purification.fractions,
         )
-        if self.settings.name:
+        self.run.publish(found)
+        if self.settings.name and not models:
+            log.warning("With no states, this model does not take the name %r", self.settings.name)
+        elif self.settings.name:
             library.register(
                 found.model, self.settings.name, self._origin, overwrite=self.settings.replace
             )
             log.info("The name %r now stands for this model", self.settings.name)
-        self.run.publish(found)
         return found

@@ -103,7 +103,7 @@ def _recover(command: str, options: settings.ProfileRecovery, client: Any) -> Re
         layout = _subsample(layout, _members(projection, layout, types), options)
         members = _members(projection, layout, types).values()
         layout = inputs.exclude_small_groups(
-            layout, groups, members, options.min_columns, options.scale_by
+            layout, groups, options.scale_by, options.min_columns, members
         )
         states = projection.label(
             source.name, data, _members(projection, layout, types), layout.annotation.index

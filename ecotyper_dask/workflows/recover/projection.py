@@ -41,6 +41,8 @@ def open_model(options: settings.Recovery) -> Model:
         raise InputError(
             f"The model {model.name!r} has no states to recover. Name another with -d."
         )
+    origin = model.provenance.get("origin")
+    log.info("The model is %s%s", model.name, f" ({origin})" if origin else "")
     return model.with_candidates() if options.candidates else model
 
 

@@ -78,6 +78,8 @@ def recover_visium(
 def _named(slides: list[Slide], settings: VisiumRecovery) -> list[Slide]:
     if len(slides) == 1:
         return [replace(slides[0], name=settings.name or slides[0].name)]
+    if settings.name:
+        raise InputError(f"--name names one slide, and there are {len(slides)}. Leave it out.")
     names = pd.Index([safe_name(slide.name).casefold() for slide in slides])
     if names.has_duplicates:
         raise InputError(
@@ -116,7 +118,7 @@ def _with_background(table: pd.DataFrame, model: Model, settings: VisiumRecovery
     fractions = fractions_by_cell_type(table, model, settings.cell_type_map)
     known = fractions.join(table.drop(columns=fractions.columns, errors="ignore"))
     if (name := _background(known.columns, settings)) is None:
-        log.info(
+        log.warning(
             "The fractions have no %s, so Malignant is missing (--background)", settings.background
         )
     fractions[_BACKGROUND] = np.nan if name is None else known[name]
@@ -145,13 +147,12 @@ def _recover_slide(
     layout = inputs.exclude(
         layout, slide.geometry.spots.isna().any(axis=1).to_numpy(), "no position"
     )
-    every = [np.flatnonzero(inputs.usable(layout))]
     layout = inputs.exclude_small_groups(
-        layout, own_groups, every, settings.min_columns, settings.scale_by
+        layout, own_groups, settings.scale_by, settings.min_columns
     )
     if reference:
         usable, ids = inputs.usable(layout), layout.annotation.index
-        mixtures = Mixtures(run, source.name, data, slide.rows[usable], ids[usable])
+        mixtures = Mixtures(run, source.name, data, slide.rows[usable], ids[usable], spots=True)
         estimated = estimate_fractions(mixtures, reference).reindex(ids)
         fractions = _with_background(estimated, model, settings)
 
