@@ -161,3 +161,10 @@ def test_what_describes_samples_is_tested_over_samples(atlas):
         "TrueEcotype": 24,
         "CellType": 720,
     }
+
+
+def test_singular_starts_still_give_uncorrelated_sources():
+    rng = np.random.default_rng(0)
+    starts = rng.normal(size=(20, 6, 2)) @ rng.normal(size=(2, 6))
+    found = stabilised.fastica(stabilised.whitened(rng.laplace(size=(300, 6))), starts)
+    np.testing.assert_allclose(found @ found.mT - np.eye(6), 0, atol=1e-9)

@@ -80,6 +80,6 @@ def _silhouettes(distances: NDArray[np.floating], labels: NDArray[np.intp]) -> D
 def agree(partitions: NDArray[np.intp], k: int) -> tuple[NDArray[np.intp], Doubles, Doubles]:
     """The clusters, the cells' silhouettes, and the consensus of the partitions (runs × cells)."""
     together = consensus(partitions.astype(np.uint8))
-    distances = euclidean(together.astype(np.float32))
+    distances = euclidean(together)
     labels = cut(tree_of(distances, "complete"), k)
     return labels, _silhouettes(distances, labels), together

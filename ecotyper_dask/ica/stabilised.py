@@ -22,8 +22,9 @@ def whitened(scores: Doubles) -> Floats:
 
 
 def _orthogonal(w: Doubles) -> Doubles:
-    values, vectors = np.linalg.eigh(w @ w.mT)
-    return np.asarray((vectors / np.sqrt(np.maximum(values, 1e-300))[:, None]) @ vectors.mT @ w)
+    """The nearest orthogonal matrices. A source that is almost normal makes `w` singular."""
+    left, _, right = np.linalg.svd(w)
+    return np.asarray(left @ right)
 
 
 def fastica(white: Floats, starts: Doubles) -> Doubles:

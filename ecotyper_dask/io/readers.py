@@ -74,7 +74,7 @@ def _open_path(path: Path, layer: str | None) -> Source | Table:
                 f"{path}: a folder, but neither Zarr nor one 10x matrix. Name the matrix file"
                 " in it."
             )
-        return tenx.open_mtx(found[0])
+        return tenx.open_mtx(found[0], layer)
     if cibersortx.is_hires(path):
         return cibersortx.without_gaps(open_text(path))
     return reader(path, layer) if reader else open_text(path)

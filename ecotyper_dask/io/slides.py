@@ -48,14 +48,17 @@ class Slide:
     geometry: Geometry
 
 
+def _outside(table: pd.DataFrame) -> NDArray[np.bool_]:
+    return np.asarray(table["in_tissue"].astype(str).str.lower().isin(["0", "0.0", "false"]))
+
+
 def _slide(
     name: str, source: Source, rows: NDArray[np.intp], table: pd.DataFrame, image: Any, scale: float
 ) -> Slide:
     """From a table with some of Space Ranger's position columns."""
     table = table.reindex(columns=_POSITION_COLUMNS[1:])
-    outside = table.pop("in_tissue").astype(str).str.lower().isin(["0", "0.0", "false"]).to_numpy()
     with reading(source.name, "a slide with numbers for positions"):
-        x, y, down, across = table.astype(float).to_numpy().T
+        x, y, down, across = table.drop(columns="in_tissue").astype(float).to_numpy().T
     # Visium's spots fill every other place of the array, in hexagons. HD's bins fill them all.
     square = len(np.unique((x + y)[~np.isnan(x + y)] % 2)) > 1
     if np.isnan(down).all():
@@ -70,7 +73,7 @@ def _slide(
     spots = pd.DataFrame(
         {"X": x, "Y": y, "Across": across, "Down": down}, source.columns.index[rows]
     )
-    return Slide(name, source, rows, ~outside, Geometry(spots, image, scale, square))
+    return Slide(name, source, rows, ~_outside(table), Geometry(spots, image, scale, square))
 
 
 def _positions(path: Path) -> pd.DataFrame:
@@ -118,8 +121,9 @@ def _open_folder(given: Path, how: Reading | None) -> Slide:
     source = open_matrix(matrix, how)
     every_spot = _positions(positions)
     table = join_by_id(every_spot, str(positions), source.columns.index, spare_rows_expected=True)
-    if len(table) < len(every_spot) and "filtered_" in matrix.name:
-        # Perhaps by a better outline. A raw matrix lacks some spots too: those with no reads.
+    # A filtered matrix lacks most spots outside the tissue, and may follow a better outline than
+    # the positions do. A raw one lacks only those with no reads.
+    if 2 * _outside(table).sum() < _outside(every_spot).sum() and "raw_" not in matrix.name:
         table["in_tissue"] = 1
     image, scale = None, 1.0
     factors = _first(places, ["scalefactors_json.json"])

@@ -159,7 +159,7 @@ def _mtx_rows(path: Path, scratch: Path) -> Iterator[Rows]:
         )
 
 
-def open_mtx(path: Path, layer: str | None = None) -> Source:
+def open_mtx(path: Path, layer: str | None) -> Source:
     """Open `matrix.mtx`, with the barcodes and features beside it."""
     files = path, _beside(path, "barcodes"), _beside(path, "features", "genes")
     with reading(files[1], "10x barcodes"):
