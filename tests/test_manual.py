@@ -64,8 +64,6 @@ def write_files(data):
     other = cells.copy()
     other.obs["CellType"] = other.obs["CellType"].cat.rename_categories(["CAFs", "T cells"])
     other.write_h5ad("new_cells.h5ad")
-    cells.obs = cells.obs.rename(columns={"CellType": "celltype", "Sample": "donor"})
-    return cells
 
 
 def test_the_manual_runs_as_written(data, tmp_path, monkeypatch):
@@ -74,7 +72,8 @@ def test_the_manual_runs_as_written(data, tmp_path, monkeypatch):
     monkeypatch.setattr(run, "write_figures_together", lambda *_: None)  # Other tests draw them.
     ed.import_model(data / CARCINOMA)
     ed.import_signatures(data / "ecotyper/checkout")
-    names, ran = {"adata": write_files(data)}, set()
+    write_files(data)
+    names, ran = {}, set()
     for page in PAGES:
         for kind, block in re.findall(
             r"```(sh|python)\n(.*?)```", page.read_text("utf-8"), re.DOTALL
