@@ -13,7 +13,7 @@ from ecotyper_dask import settings
 from ecotyper_dask.workflows.companions.embedding import score_embeddings
 from ecotyper_dask.workflows.run import start
 
-from harness import THREADS, WORK, data, fresh, installed, ours, run_parts, timed
+from harness import THREADS, WORK, data, fresh, installed, ours, run_parts, timed, warm
 from helpers import pbmc_counts, read
 from plain import scdeed_scores
 
@@ -40,10 +40,6 @@ cells.obs.iloc[:, -1].to_csv(sys.argv[3], sep="\\t")
 """
 
 
-def warm(*words):
-    return [ours(*words) for _ in range(2)][1]
-
-
 def labels(path):
     return read(path).iloc[:, 1].fillna(-1)
 
@@ -63,7 +59,7 @@ def ica():
         for i, path in enumerate(paths):
             table.iloc[:, i::parts].to_parquet(path)
         own = warm(
-            "metagenes", *(word for path in paths for word in ("-m", path)), "--components", k
+            ours, "metagenes", *(word for path in paths for word in ("-m", path)), "--components", k
         )
         found = ed.load_result(WORK / "ours")
         theirs = timed(python, "-c", SICA % THREADS, WORK / "sica", k, *paths)
@@ -87,8 +83,8 @@ def sc3():
     for size in (500, 2000):
         drawn = cells[np.random.default_rng(0).permutation(cells.n_obs)[:size]].copy()
         drawn.write_h5ad(path := WORK / "cells.h5ad")
-        own = warm("cluster", "-m", path, "--method", "sc3", "-k", 4)
-        theirs = [timed(python, "-c", SC3S, path, 4, WORK / "sc3s.tsv") for _ in range(2)][1]
+        own = warm(ours, "cluster", "-m", path, "--method", "sc3", "-k", 4)
+        theirs = warm(timed, python, "-c", SC3S, path, 4, WORK / "sc3s.tsv")
         ari = [
             adjusted_rand_score(drawn.obs["cluster_id"], labels(WORK / file))
             for file in ("ours/clusters.tsv", "sc3s.tsv")

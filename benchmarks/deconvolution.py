@@ -134,10 +134,10 @@ def planted():
 
 def independent():
     few, counts = {"restarts": 4, "max_states": 8} | QUIET, []
-    for cohort in (own for seed in range(100, 130) for own in _cohorts(seed, independent=True)):
+    for cohort in (own for seed in range(100, 160) for own in _cohorts(seed, independent=True)):
         found = ed.discover_bulk(cohort.expression, signature=cohort.signature, **few)
         counts.append(len(found.model.ecotypes) > 0)
-    print(f"Simulated: an ecotype in {sum(counts[::2])} and {sum(counts[1::2])} of 30", flush=True)
+    print(f"Simulated: an ecotype in {sum(counts[::2])} and {sum(counts[1::2])} of 60", flush=True)
     counts = []
     for seed in range(100, 120):
         mixed = pseudo_bulks(data(), "sc_breast_wu/wu_CID4465.h5ad", seed=seed)

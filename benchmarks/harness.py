@@ -93,11 +93,15 @@ def ours(*arguments):
     return timed(*OURS, *arguments, "-o", fresh("ours"), "-t", THREADS, "--no-figures")
 
 
+def warm(run, *arguments):
+    """The median of three runs, after one that caches any compiled code."""
+    run(*arguments)
+    return sorted(run(*arguments) for _ in range(3))[1]
+
+
 def compare(title, our_arguments, peer_arguments):
     """Print the ratio of the peer's faster mode to our median of three, compiled code cached."""
-    ours(*our_arguments)
-    own = sorted(ours(*our_arguments) for _ in range(3))[1]
-    best = None
+    own, best = warm(ours, *our_arguments), None
     for mode in (["--fast"], []):
         command = [*peer(), *peer_arguments, "-o", fresh("theirs"), "-t", THREADS, *mode]
         timing = timed(*command, limit=best and best.seconds)
