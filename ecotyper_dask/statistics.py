@@ -98,8 +98,8 @@ class RankSums(NamedTuple):
     @classmethod
     def of(cls, values: NDArray[np.float32], groups: NDArray[np.intp]) -> "RankSums":
         values = np.ascontiguousarray(values)
-        # NumPy's vector sort is the quicker on distinct values, and far slower on many zeros.
-        order = np.argsort(values, axis=1, stable=bool(2 * np.count_nonzero(values) < values.size))
+        # NumPy's vector sort is the quicker on distinct values, and the slower on mostly zeros.
+        order = np.argsort(values, axis=1, stable=bool(4 * np.count_nonzero(values) < values.size))
         return cls(*_rank_sums(values, order, groups, groups.max() + 1))
 
     def p_values(self) -> Doubles:

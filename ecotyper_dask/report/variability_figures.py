@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from ecotyper_dask.report.style import (
     FONT,
@@ -125,6 +126,21 @@ def plot_efdr(found: Variability) -> Figure:
     return made
 
 
+def _name_apart(axis: Axes, x: pd.Series, y: pd.Series, names: pd.Series) -> None:
+    """Name each point, unless that would cover an earlier name."""
+    axis.margins(y=0.1)
+    axis.autoscale_view()
+    taken: list[Bbox] = []
+    for point, name in zip(zip(x, y, strict=True), names, strict=True):
+        text = axis.annotate(
+            short(name, 14), point, (2, 1), textcoords="offset points", size=FONT - 2
+        )
+        if (box := text.get_window_extent().expanded(1.3, 1.3)).count_overlaps(taken):
+            text.remove()
+        else:
+            taken.append(box)
+
+
 @figure
 def plot_differences(found: Variability) -> Figure:
     """An MA plot and a volcano plot of each test of each comparison."""
@@ -144,15 +160,9 @@ def plot_differences(found: Variability) -> Figure:
             test
         ]
         _dots(ma, means := found.comparisons[name]["Mean"]["MeanOverall"], change, marked)
-        for gene in change[called].abs().nlargest(5).index:
-            ma.annotate(
-                short(own["GeneName"][gene], 14),
-                (means[gene], change[gene]),
-                (2, 1),
-                textcoords="offset points",
-                size=FONT - 2,
-            )
         logarithmic(ma, "x")
+        leading = change[called].abs().nlargest(8).index
+        _name_apart(ma, means[leading], change[leading], own["GeneName"][leading])
         ma.set(xlabel="Mean", ylabel=label)
         ma.set_title(f"{test}: {short(name)}", pad=14)
         _dots(volcano, change, own[f"ProbDiff{test}"], marked)

@@ -48,7 +48,7 @@ def discover_bulk(
             profiles = search.purification.profiles.get(name, pd.DataFrame())
             if len(profiles) < MIN_GENES:
                 search.skipped[name] = (
-                    f"only {len(profiles)} genes could be purified, and {MIN_GENES} are needed"
+                    f"{len(profiles)} of its genes could be purified, and {MIN_GENES} are needed"
                 )
                 continue
             stores[name] = run.store(open_matrix(profiles), role=None)
